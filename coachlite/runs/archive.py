@@ -1,8 +1,9 @@
-"""Files of state: arrays and plain data, with a format version and checksums, and never a pickle.
+"""The file format of checkpoints: arrays and plain data, with a format version and checksums, and no pickles.
 
-A file is a zip that `numpy.load` opens. `state.json` holds the tree, with a tag in place of each array and
-of each value that JSON lacks. Each array is a member named by its path in the tree. A table that only
-grows, such as replay, is saved as immutable chunks, so that a save writes only its new rows.
+Each file is a zip that `numpy.load` can open. In it, `state.json` holds the nested state, with a placeholder
+for each array and for each value that JSON cannot represent. Each array is a separate zip member, named by
+its path in the state. An append-only table, such as replay, is saved as immutable chunks, so that a save
+writes only its new rows.
 """
 
 import copy
@@ -33,7 +34,7 @@ class DamagedError(RunError):
 
 
 class UnsavableError(RunError):
-    """A state holds something that is neither an array nor plain data."""
+    """The state to be saved contains a value that is neither an array nor plain data."""
 
 
 class _Encoder:
@@ -74,13 +75,20 @@ class _Encoder:
 
 
 def savable_copy(value: Any, name: str) -> Any:
-    """Checks and copies a value from the user's code, so that a bad one fails here, not in a later save."""
+    """Returns a deep copy of a value from the user's code, and raises if a checkpoint cannot store it.
+
+    Checking now keeps a bad value from making a later save fail.
+    """
     _Encoder().encode(value, name)
     return copy.deepcopy(value)
 
 
 def write_archive(path: Path, state: Any, encode_other: Callable[[Any, str], Any] | None = None) -> None:
-    """Writes a state atomically. `encode_other` converts any other type to plain data, or returns None."""
+    """Writes `state` to the file atomically.
+
+    `encode_other` is called for each value of an unsupported type. It returns plain data to store in its
+    place, or None if the value cannot be saved.
+    """
     encoder = _Encoder(encode_other)
     tree = json.dumps({"format": FORMAT, "state": encoder.encode(state, "")})
     with atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
@@ -106,7 +114,7 @@ def read_with_format(path: Path, decode_other: Callable[[Any], Any] | None = Non
             return {key: decode(item) for key, item in value.items()}
         tag, content = value[_TAG], value["value"]
         if tag in ("array", "scalar"):
-            # Reading a whole member is what makes zipfile verify its checksum.
+            # Read all of the array's bytes first, since zipfile verifies a checksum only after a full read.
             array = np.lib.format.read_array(io.BytesIO(archive.read(f"{content}.npy")), allow_pickle=False)
             return array if tag == "array" else array[()]
         if tag == "other":
@@ -132,7 +140,10 @@ def read_with_format(path: Path, decode_other: Callable[[Any], Any] | None = Non
 
 @dataclass(frozen=True)
 class GrowingTable:
-    """A state's placeholder for rows `first` to `stop` of a table whose rows never change once written."""
+    """An append-only table, such as replay, within the state to be saved.
+
+    It covers rows `first` to `stop`. Rows never change once written, so each needs to be saved only once.
+    """
 
     first: int
     stop: int
@@ -166,16 +177,17 @@ class ChunkStore:
         self._written: dict[str, list[dict[str, Any]]] = {}
 
     def write(self, table: Any, name: str) -> dict[str, Any] | None:
-        """Writes the rows that are new, and returns the table's manifest."""
+        """Writes the rows that are not yet on disk, and returns the table's row range and list of chunks."""
         if not isinstance(table, GrowingTable):
             return None
         chunks = [chunk for chunk in self._written.get(name, []) if chunk["stop"] > table.first]
-        # If a chunk's file was deleted, write its rows again. Otherwise no later checkpoint could resume.
+        # If a chunk's file was deleted, write its rows again, or no later checkpoint could be resumed.
         chunks = list(itertools.takewhile(lambda chunk: (self.folder / chunk["file"]).exists(), chunks))
         rows_per_chunk = max(1, CHUNK_BYTES // max(1, table.row_bytes))
         for start in range(chunks[-1]["stop"] if chunks else table.first, table.stop, rows_per_chunk):
             stop = min(start + rows_per_chunk, table.stop)
-            # The name is unique, because a run that resumes from an older checkpoint writes these rows again.
+            # The file name has a random suffix, because a run that resumes from an older checkpoint writes
+            # these rows again and must not overwrite the existing chunk.
             file = f"{start:012d}-{uuid.uuid4().hex[:8]}.npz"
             write_archive(self.folder / file, table.read(start, stop))
             chunks.append({"file": file, "start": start, "stop": stop})
@@ -183,7 +195,7 @@ class ChunkStore:
         return {"name": name, "first": table.first, "stop": table.stop, "chunks": chunks}
 
     def continue_from(self, tables: list[StoredTable]) -> None:
-        """Verifies every chunk of these tables, and makes later saves add to them."""
+        """Verifies every chunk of these tables, and lets later saves reuse the chunks."""
         for table in tables:
             for _ in table:
                 pass

@@ -1,4 +1,4 @@
-"""The `checkpoints/` folder: the newest few, the best, and the replay chunks that they share."""
+"""The `checkpoints/` folder: the latest checkpoints, the best one, and their shared replay chunks."""
 
 import logging
 import re
@@ -23,7 +23,8 @@ from coachlite.runs.files import UNFINISHED, rename
 log = logging.getLogger(__name__)
 
 POLICY, TRAINING, CHUNK_LIST = "policy.npz", "training.npz", "chunks.npz"
-ONLY_TEAM = "agent"  # the name of a single agent's team. A game may use this name too
+# The team name that is used in a single-agent run. A team in a multi-agent game may also have this name.
+ONLY_TEAM = "agent"
 State = dict[str, Any]
 Loaded = TypeVar("Loaded")
 
@@ -41,10 +42,12 @@ class Checkpoints:
         self.folder = run_dir / "checkpoints"
         self.best = self.folder / "best"
         self._chunks = ChunkStore(self.folder / "replay")
-        self._skipped: Path | None = None  # skipped by `go_back`, and kept until the next save
+        # The incomplete checkpoint that `go_back` skipped. It stays on disk until the next save.
+        self._skipped: Path | None = None
 
     def newest_first(self) -> list[Path]:
-        # A second checkpoint of one step gets a suffix. That happens if a resumed run only has to evaluate.
+        # A second checkpoint at the same step gets a suffix such as `-2`. That happens if a resumed run has
+        # nothing left to do but evaluate.
         named = [
             (re.fullmatch(r"step-(\d+)(?:-(\d+))?", path.name), path) for path in self.folder.glob("step-*")
         ]
@@ -56,7 +59,7 @@ class Checkpoints:
         return self._skipped is not None
 
     def save(self, step: int, policy: State, training: State, keep: int) -> None:
-        """Makes the checkpoint appear whole, by one rename, and only then removes older ones."""
+        """Writes a checkpoint atomically, and then deletes all but the newest `keep` checkpoints."""
         name = f"step-{step:09d}"
         in_use = (path for path in self.newest_first() if path != self._skipped)
         same_step = [path.name for path in in_use if path.name.startswith(name)]
@@ -91,7 +94,7 @@ class Checkpoints:
 
     def _newest_undamaged(self, load: Callable[[Path], Loaded]) -> tuple[Path, Loaded]:
         damaged: dict[Path, DamagedError] = {}
-        # The folder is listed anew each time, because a trainer may prune while this reads.
+        # List the folder again on each try, because a running trainer may delete old checkpoints meanwhile.
         while path := next((path for path in self.newest_first() if path not in damaged), None):
             try:
                 loaded = load(path)
@@ -142,8 +145,8 @@ class Checkpoints:
     def load_weights(self, team: str | None = None) -> tuple[State, State]:
         """Returns one team's newest policy and the training state, without reading replay.
 
-        The keys of that team's learner, such as `parts` and `evidence`, are merged into the training state.
-        If `team` is None or the run has only one team, the first team is used.
+        The team's learner state, with keys such as `parts` and `evidence`, is copied to the top level of the
+        training state. If `team` is None or the run has only one team, the first team is used.
         """
         _, (policy, training) = self._newest_undamaged(
             lambda path: (self._read_policy(path), self._read_training(path))
@@ -159,7 +162,10 @@ class Checkpoints:
         return policies[team], training | training["learners"][team]
 
     def load_to_resume(self) -> tuple[State, State]:
-        """Returns the newest undamaged policy and training state, and renames any newer, damaged ones."""
+        """Returns the policy and training state of the newest undamaged checkpoint.
+
+        Any newer, damaged checkpoints are renamed so that they are ignored from now on.
+        """
         try:
             used, parts = self._newest_undamaged(self._load_with_replay)
         except UnreadableError as error:
@@ -173,9 +179,10 @@ class Checkpoints:
         return parts
 
     def go_back(self, step: int | None, is_usable: Callable[[State], bool]) -> tuple[State, State] | None:
-        """Skips the newest checkpoint, and loads the one at `step`. A `step` of None means the run's start.
+        """Skips the newest checkpoint, and returns the policy and training state of the one at `step`.
 
-        Returns the policy and training state (both empty for the start), or None if it is gone or unusable.
+        Returns None if that checkpoint is missing or unusable. If `step` is None, the run goes back to its
+        start, and both states are empty.
         """
         newest, *older = self.newest_first()
         parts: tuple[State, State] = {}, {}
@@ -216,5 +223,5 @@ def policies_by_team(policy: State) -> dict[str, State]:
 
 
 def _discard(path: Path) -> None:
-    """Hides a checkpoint by one rename, so that no reader sees half of it. Pruning deletes it."""
+    """Renames a checkpoint to a hidden name, so that no reader sees it half deleted. `_prune` deletes it."""
     path.rename(path.with_name(f".{uuid.uuid4().hex}{UNFINISHED}"))

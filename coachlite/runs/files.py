@@ -1,4 +1,4 @@
-"""Writing a file so that it is either whole or absent, even after a power cut, and reading JSON records."""
+"""Writing files atomically, even across a power cut, and reading versioned JSON files."""
 
 import contextlib
 import errno

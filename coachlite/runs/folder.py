@@ -38,14 +38,15 @@ _LOCK_PATIENCE_SECONDS = 0.5
 
 _locks: weakref.WeakSet[IO[Any]] = weakref.WeakSet()
 
-# Errors are matched by text, since a worker's error arrives as text, and libraries have their own classes.
+# Missing-file errors are recognised by their text rather than their class. An error from a worker process
+# arrives only as text, and libraries raise their own exception classes.
 _ABOUT_A_FILE = re.compile(
     r"FileNotFound|OSError|no such file|not found|not exist|(to|not) open", re.IGNORECASE
 )
 
 
 def _drop_inherited_locks() -> None:
-    """Closes the locks in a forked child, which could otherwise hold them after the trainer has died."""
+    """Closes a forked child's inherited lock files, so that the locks do not outlive the trainer."""
     for lock in _locks:
         lock.close()
 
@@ -129,7 +130,8 @@ class RunFolder:
             deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
             try:
                 while not _try_lock(lock, fcntl.LOCK_EX):
-                    # `is_training` takes the lock briefly, so keep trying unless another trainer holds it.
+                    # Another process may hold the lock for a moment just to check `is_training`. So keep
+                    # trying, and give up only if the holder is a trainer.
                     if time.monotonic() > deadline and self.is_training():
                         raise PresetError(f"Another trainer is using {self.path}.")
                     time.sleep(0.02)
@@ -175,7 +177,7 @@ class RunFolder:
         return False
 
     def copy_code(self, imports: tuple[str, ...]) -> None:
-        """Copies the user's files to `code/`. An earlier copy that differs moves to `code/earlier-N`."""
+        """Copies the user's source files to `code/`. Changed files' old versions go to `code/earlier-N`."""
         folders = (self.path / "code" / f"earlier-{number}" for number in itertools.count(1))
         earlier = next(folder for folder in folders if not folder.exists())
         for relative, source in source_files(imports).items():
@@ -204,7 +206,10 @@ class RunFolder:
         announce(summary)
 
     def read_summary(self) -> Summary | None:
-        """Reads summary.json. Returns None if it is missing or damaged, as a checkpoint has a copy."""
+        """Reads summary.json, or returns None if it is missing or damaged.
+
+        That is not an error, since each checkpoint also holds the summary.
+        """
         try:
             stored = upgrade_summary(json.loads(self._summary.read_bytes()), self.path)
             return Summary.from_json(self.path, stored)

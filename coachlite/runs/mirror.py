@@ -1,4 +1,4 @@
-"""Mirroring a run folder from another machine, so that the copy can be resumed at any moment."""
+"""Copying a run folder from another machine during training, so that the copy is always resumable."""
 
 import shutil
 from collections.abc import Iterator
@@ -22,14 +22,17 @@ class Listing(NamedTuple):
 
 
 def versions(folder: Path) -> dict[str, tuple[int, ...]]:
-    """Maps each file to a value that changes with it. Hidden files, such as locks, are left out."""
+    """Maps each file's name to a value that changes whenever the file does. Hidden files are left out."""
     names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     statuses = {str(name): (folder / name).stat() for name in names if "/." not in f"/{name}"}
     return {name: (status.st_ino, status.st_size, status.st_mtime_ns) for name, status in statuses.items()}
 
 
 class Sender:
-    """Sends the files that have changed since it was made. The receiver must have the initial files."""
+    """Yields the files that change in a run folder, for a `Receiver` on another machine.
+
+    Files that existed when the `Sender` was created are assumed to be on that machine already.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._sent = folder, versions(folder)
@@ -69,7 +72,8 @@ class Receiver:
         for source in (*others, *checkpoints, *summary):
             target = self._folder.path / source.relative_to(self._staging)
             target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.rmtree(target, ignore_errors=True)  # the sender may have replaced a damaged checkpoint
+            # A checkpoint with this name may already exist, if it was damaged and the trainer rewrote it.
+            shutil.rmtree(target, ignore_errors=True)
             rename(source, target)
         self.discard()
         self._remove_checkpoints_but(item.names)

@@ -1,4 +1,7 @@
-"""Showing progress, as live bars on a terminal and plain lines elsewhere, and timing a run's parts."""
+"""Showing a run's progress, and measuring where its time goes.
+
+Progress appears as live bars on a terminal, and as plain lines elsewhere.
+"""
 
 import contextlib
 import datetime
@@ -16,7 +19,8 @@ from coachlite.runs.results import Evaluation, Summary
 log = logging.getLogger(__name__)
 
 LINE_SECONDS = 5.0
-_SPEED_WINDOW = 40  # the speed is measured over this many refreshes
+# The speed is averaged over this many of the latest progress updates.
+_SPEED_WINDOW = 40
 
 PARTS = {
     "start-up": "importing, checking the preset, building and restoring",
@@ -42,7 +46,10 @@ _listeners: list[Callable[[News], None]] = []
 
 
 def listen(listener: Callable[[News], None]) -> None:
-    """Registers a function for progress updates, evaluations and summaries, so a job can forward them."""
+    """Registers a function to call with each progress update, evaluation and summary.
+
+    A worker process uses this to forward them to its parent.
+    """
     _listeners.append(listener)
 
 
@@ -52,7 +59,7 @@ def announce(news: News) -> None:
 
 
 class Display:
-    """Draws progress, but only if the `coachlite` logger is at INFO level, as the command line sets it."""
+    """Draws progress if the `coachlite` logger has INFO enabled, as it does on the command line."""
 
     def __init__(self) -> None:
         self._last_line = time.monotonic()
@@ -88,14 +95,14 @@ class Progress:
     """The progress of one run, with its speed and the time left."""
 
     def __init__(self, step: int, total_steps: int, deadline: float | None = None) -> None:
-        """With a `deadline`, the total that is shown is capped at the step that the run can reach by then."""
+        """With a `deadline`, the displayed total is capped at the step that the run can reach by then."""
         self.total_steps, self.deadline = total_steps, deadline
         self.recent_returns: deque[float] = deque(maxlen=20)
         self._marks = deque([(time.monotonic(), step)], maxlen=_SPEED_WINDOW)
         self._display = Display()
 
     def refresh(self, step: int, evaluation_steps: int | None = None) -> None:
-        """During an evaluation, `evaluation_steps` is the number of steps that it has played."""
+        """Updates the display. During an evaluation, pass its step count so far as `evaluation_steps`."""
         self._marks.append((time.monotonic(), step))
         speed, total = self._speed(), self.total_steps
         if self.deadline is not None and speed:
@@ -135,7 +142,8 @@ def _live_bars() -> Any:
     import rich.progress
 
     console = rich.console.Console(stderr=True)
-    console.width -= 3  # leaves room for an echoed ^C, which would wrap and leave a stale bar
+    # Leave room for the ^C that the terminal echoes. Otherwise the line would wrap and leave a stale bar.
+    console.width -= 3
     bars = rich.progress.Progress(
         rich.progress.BarColumn(bar_width=None),
         rich.progress.TextColumn("{task.description}"),
@@ -150,7 +158,7 @@ def _live_bars() -> Any:
 
 
 class Stopwatch:
-    """Times the `PARTS` of a run. When watched calls are nested, the time goes to the innermost one."""
+    """Measures the time spent on each activity in `PARTS`. In nested calls, only the innermost one counts."""
 
     def __init__(self, started: float) -> None:
         self.seconds = dict.fromkeys(PARTS, 0.0)
@@ -164,7 +172,10 @@ class Stopwatch:
         return previous
 
     def watch(self, part: str, owner: Any, *methods: str) -> None:
-        """Times these methods of `owner` as `part`. Only this instance is wrapped, so others stay fast."""
+        """Counts the time spent in these methods of `owner` towards `part`.
+
+        The methods are wrapped on this instance only, so other instances have no overhead.
+        """
         for method in methods:
             setattr(owner, method, self._timed(part, getattr(owner, method)))
 

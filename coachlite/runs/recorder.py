@@ -1,4 +1,4 @@
-"""`metrics.csv` and `signals.csv`, and their copy for TensorBoard."""
+"""Writing a run's logs: `metrics.csv`, `signals.csv`, and the same values for TensorBoard."""
 
 import contextlib
 import csv
@@ -22,10 +22,10 @@ _ENDING_BYTES = 256
 
 
 class _Log:
-    """A CSV log that can be cut back to its length at a checkpoint.
+    """A CSV log that can be truncated to the length that it had at a checkpoint.
 
-    A checkpoint stores a mark: the file's length, and a checksum of its last bytes. If the checksum no longer
-    matches, another program has edited the file.
+    A checkpoint stores a `mark`, which is the file's length and a checksum of its last bytes. If the checksum
+    no longer matches, another program has edited the file.
     """
 
     def __init__(self, path: Path, header: list[str], mark: dict[str, Any] | None) -> None:
@@ -42,7 +42,7 @@ class _Log:
             self._begin(is_edited=True)
 
     def hold_back(self) -> None:
-        """Keeps new rows in memory, and leaves the file as it is, until `cut_back`."""
+        """Buffers new rows in memory, leaving the file unchanged until `cut_back` is called."""
         self._write_to(self._held)
 
     def cut_back(self) -> None:
@@ -124,7 +124,10 @@ class Recorder:
         keeps_rows: bool = False,
         on_signals: Callable[[int, Mapping[str, float]], None] = lambda step, values: None,
     ) -> None:
-        """Opens the logs and drops any rows newer than `state`. `keeps_rows` delays that to the next save."""
+        """Opens the logs, and deletes any rows that were written after `state` was saved.
+
+        With `keeps_rows`, those rows are not deleted until the next checkpoint is saved.
+        """
         state, self._on_signals = state or {}, on_signals
         self._origin = time.monotonic() - state.get("wall_time", 0.0)
         self._metrics = _Log(
@@ -135,7 +138,8 @@ class Recorder:
         self._signals = _Log(
             run_dir / "signals.csv", ["step", "wall_time", "name", "value"], state.get("signals")
         )
-        self._events_state = state.get("tensorboard")  # kept, in case TensorBoard is turned on again
+        # Keep this state even while TensorBoard is off, in case a later resume turns it on again.
+        self._events_state = state.get("tensorboard")
         self._events = EventFiles(run_dir / "tensorboard", self._events_state) if tensorboard else None
         self._keeps_rows = True
         for each in (self._metrics, self._signals):
@@ -213,11 +217,11 @@ def require_tensorboard() -> None:
 
 
 class EventFiles:
-    """The logs as TensorBoard's event files.
+    """Writes the logs as TensorBoard event files.
 
-    TensorBoard reads a repeated step as a restart, so the values of one step are written as their mean.
-    A resume cuts the files back to the checkpoint and begins a new file, whose first event tells a running
-    TensorBoard to forget what was cut.
+    TensorBoard takes a repeated step for a restart, so a metric's values at the same step are averaged. A
+    resume truncates the files to their length at the checkpoint, and starts a new file. That file's first
+    event tells a running TensorBoard to discard the removed values.
     """
 
     def __init__(self, folder: Path, state: dict[str, Any] | None) -> None:

@@ -19,8 +19,11 @@ NOTHING = "-"
 KPI = "kpi/"  # the prefix of a KPI's name, in an episode's `info` and in the logs
 POLICY = "policy"  # the evaluated policy's name in a comparison with baselines
 CONFIDENCE = 0.95
-CUT_PHASE = "test_cut"  # replaces the phase `test` in the logs if an evaluation cut off an episode
-SHORTEST_REPEAT = 10  # steps. Shorter episodes, such as a bandit's, are often identical by chance
+# In the logs, this replaces the phase `test` for an evaluation that stopped any episode before its end.
+CUT_PHASE = "test_cut"
+# Episodes with fewer steps than this, such as a bandit's, are often identical by chance. They count as
+# repeats only if all of an evaluation's episodes are identical.
+SHORTEST_REPEAT = 10
 IN_SAMPLE = (
     "The evaluation's episodes repeat, so the policy was judged on what it trained on. If the environment "
     "replays recorded data, hold some out: name it in env.evaluation_kwargs, or use evaluate --scenarios."
@@ -38,7 +41,10 @@ def figure(value: float | None, sign: str = "") -> str:
 
 
 def table(rows: Sequence[Sequence[str]], text_columns: int) -> str:
-    """Formats a Markdown table from a header row and data rows. Only `text_columns` are aligned left."""
+    """Formats a Markdown table from a header row and data rows.
+
+    The first `text_columns` columns are aligned left, and the rest right.
+    """
     cells = [[_escaped(cell) for cell in row] for row in rows]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     is_text = [column < text_columns for column in range(len(widths))]
@@ -77,16 +83,19 @@ class Episode:
     info: dict[str, float] = field(default_factory=dict)
     env_index: int = 0
     cut: bool = False  # an evaluation stopped the episode before its end
-    # In an evaluation: checksums of its first observation, and of all its observations and rewards.
+    # The next two fields are set only in evaluations. `start_checksum` covers the episode's first
+    # observation, and `checksum` covers all of its observations and rewards.
     start_checksum: int | None = field(default=None, repr=False, compare=False)
     checksum: int | None = field(default=None, repr=False, compare=False)
-    # An id that is shared by episodes that replay the same recorded data, or None if there is no such data.
+    # If the environment replays recorded data, such as a price history, episodes that use the same data have
+    # the same number here. Otherwise it is None.
     series: int | None = field(default=None, repr=False, compare=False)
-    # In a game against an opponent: the policy's side, and 1 for a win, 0 for a draw or -1 for a loss.
-    # An episode that was cut off has no result.
+    # The next two fields are for a game against an opponent. `side` is the index of the side that the policy
+    # played. `result` is 1 for a win, 0 for a draw, -1 for a loss, or None if the episode was stopped early.
     side: int = field(default=0, repr=False)
     result: int | None = field(default=None, repr=False)
-    # In a game with no opponent: each team's return, and whether the learning teams' returns sum to zero.
+    # The next two fields are for a multi-agent game that is evaluated without an opponent. They hold each
+    # team's return, and whether the learning teams' returns sum to zero.
     team_returns: dict[str, float] = field(default_factory=dict, repr=False)
     is_zero_sum: bool | None = field(default=None, repr=False)
 
@@ -97,14 +106,15 @@ class Episode:
 
 @dataclass(frozen=True)
 class Episodes:
-    """The training episodes that ended at one step, with a row for each."""
+    """The training episodes that ended at the same step. Each array has one entry per episode."""
 
     step: int
     phase: str
     returns: Any
     lengths: Any
     copies: Any
-    info: dict[int, dict[str, float]]  # by copy; copies with no info are left out
+    # Each episode's `info`, keyed by the index of its environment. Episodes with no info are left out.
+    info: dict[int, dict[str, float]]
 
     def __len__(self) -> int:
         return len(self.returns)
@@ -136,7 +146,8 @@ class BaselineResult:
     name: str
     mean_return: float | None
     kpis: dict[str, float | None]
-    difference: float | None  # the policy's mean return minus the baseline's; `low` and `high` bound it
+    # The policy's mean return minus the baseline's. `low` and `high` are its confidence interval.
+    difference: float | None
     low: float | None
     high: float | None
     kpi_differences: dict[str, Difference]
@@ -144,7 +155,8 @@ class BaselineResult:
     paired: bool  # whether the baseline played exactly the same episodes as the policy
     action: Any = None  # the action that the `constant` baseline takes
     cut_episodes: int = 0
-    clipped_actions: int = 0  # how many of a rule's actions were clipped to the bounds
+    # For a user-written baseline: how many of its actions were clipped to the action space's bounds.
+    clipped_actions: int = 0
 
 
 @dataclass(frozen=True)
@@ -164,18 +176,24 @@ class Evaluation:
     mean_length: float | None
     returns: list[float]
     step: int
-    kpis: dict[str, float | None] = field(default_factory=dict)  # the means over episodes
+    # Each KPI's mean over the episodes.
+    kpis: dict[str, float | None] = field(default_factory=dict)
     scenarios: list[ScenarioResult] = field(default_factory=list)
     baselines: list[BaselineResult] = field(default_factory=list)
-    teams: dict[str, float] = field(default_factory=dict)  # mean returns, in a game with no opponent
+    # Each team's mean return, if a multi-agent game is evaluated without an opponent.
+    teams: dict[str, float] = field(default_factory=dict)
     opponent: str | None = None
     wins: int | None = None
     draws: int | None = None
     losses: int | None = None
-    cut_episodes: int = 0  # episodes stopped before their end. If there are any, `score` is None
-    distinct_episodes: int | None = None  # None in the runs of releases that did not record it
-    replayed_episodes: int = 0  # episodes that replay the same recorded data as an earlier episode
-    in_sample: bool = False  # at least half the episodes are replays, and the policy trained on this data
+    # The number of episodes that were stopped before their end. If there are any, `score` is None.
+    cut_episodes: int = 0
+    # The number of different episodes. It is None in runs from older releases, which did not record it.
+    distinct_episodes: int | None = None
+    # The number of episodes that used the same recorded data, such as a price history, as an earlier one.
+    replayed_episodes: int = 0
+    # True if at least half the episodes repeat an earlier one's data, and training used the same data.
+    in_sample: bool = False
 
     @property
     def score(self) -> float | None:
@@ -183,7 +201,7 @@ class Evaluation:
         return None if self.cut_episodes else self.mean_return
 
     def to_json(self) -> dict[str, Any]:
-        """Returns what `evaluate --json` prints, which for a single agent leaves out the fields of games."""
+        """Returns what `evaluate --json` prints. Single-agent results leave out the multi-agent fields."""
         left_out = () if self.teams or self.opponent else ("teams", "opponent", "wins", "draws", "losses")
         return {name: value for name, value in dataclasses.asdict(self).items() if name not in left_out}
 
@@ -258,7 +276,8 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Verdict:
-    against: str  # whichever of `random` and `constant` did better
+    # The baseline that the policy is compared with: `random` or `constant`, whichever scored higher.
+    against: str
     difference: float  # the policy's mean return minus that of `against`
     low: float | None  # `low` and `high` bound the 95% interval of the difference
     high: float | None
@@ -290,7 +309,10 @@ class Verdict:
 
 
 def verdict_line(verdict: Verdict | None, why_none: str | None) -> str | None:
-    """Returns the line that states the verdict or why there is none, or None if verdicts are turned off."""
+    """Returns a line that gives the verdict, or explains why there is none.
+
+    Returns None if verdicts are turned off.
+    """
     return f"Verdict: {verdict}" if verdict else why_none and f"No verdict: {why_none}"
 
 
@@ -325,7 +347,9 @@ class Summary:
     init_from: str | None = None
     threads: int | None = None
     versions: dict[str, str] = field(default_factory=dict)
-    failed_at: int | None = None  # the step of a failure. It may be below `steps` after going back
+    # The step at which the run failed. It may be below `steps` if the run had fallen back on an older
+    # checkpoint and failed before catching up.
+    failed_at: int | None = None
     restarts: int = 0
     device: str | None = None
     verdict: Verdict | None = None

@@ -1,4 +1,7 @@
-"""Reading CSV files in the dialects of programs and spreadsheets. Errors give a spreadsheet's row number."""
+"""Reading CSV files with any common separator and decimal mark.
+
+Error messages number the rows as a spreadsheet program would.
+"""
 
 import contextlib
 import csv
@@ -17,21 +20,26 @@ from coachlite.system.resources import shortage, spare_memory
 
 HEADER_WITHIN_ROWS = 50
 MAX_COLUMNS = 50_000
-_TOP = 1 << 21  # characters that are searched for the header: enough for MAX_COLUMNS names
-_CELL_BYTES = 12  # the least memory that a number takes, counting its parsed and its stored copy
+# The header is searched for in this many leading characters, which is enough for MAX_COLUMNS names.
+_TOP = 1 << 21
+# The minimum memory for each number, which is held twice: as parsed, and as stored.
+_CELL_BYTES = 12
 _COLUMN_BYTES = 50_000  # Polars's overhead for each column
 SEPARATORS = ",;\t|"
-# Spreadsheets write truth values in their own language.
+# Spreadsheet programs translate TRUE and FALSE into the user's language.
 TRUTH_VALUES = dict.fromkeys(
     ["true", "yes", "wahr", "vrai", "verdadero", "vero", "waar"], "1"
 ) | dict.fromkeys(["false", "no", "falsch", "faux", "falso", "onwaar"], "0")
 # Each decimal mark, with a pattern for the thousands separators that go with it.
 MARKS = {"point": (".", r"[,'\s]"), "comma": (",", r"[.'\s]")}
-# Text that a spreadsheet would convert: a formula, date, time or number. It leaves plain integers alone.
+# Matches text that a spreadsheet would convert to a formula, date, time or number. Plain integers of up to 11
+# digits do not match, since they stay unchanged.
 _CONVERTED_TEXT = re.compile(r"[=+\-@'].*|(?!(0|[1-9]\d{0,10})$)[.,]?\d[\d\s.,:/%eE+-]*", re.DOTALL)
 
 _NUMBER = re.compile(r'[\s"+-]*[0-9][0-9.,eE+-]*[\s"]*')
-_END = "\0"  # a sentinel last line. If it appears inside a cell, that cell's quote was never closed
+# This is appended to the input as an extra line. If it ends up inside a cell, that cell's quote was not
+# closed.
+_END = "\0"
 
 
 def plain_name(name: str) -> str:
@@ -62,9 +70,10 @@ def _ambiguous_number(marks: str) -> str:
 
 
 class Spreadsheet:
-    """Reads columns by position, with an entry for every row that is not empty.
+    """Reads a CSV file's columns by index, skipping empty rows.
 
-    The header is the row near the top in which `is_known` accepts the most names.
+    The header need not be the first row. Of the rows near the top, the one with the most column names that
+    `is_known` accepts is used.
     """
 
     def __init__(
@@ -96,9 +105,10 @@ class Spreadsheet:
         self.separator, self.header_row, lines, self.header = _find_header(top, is_known, savetxt)
         self.names = [plain_name(name) for name in self.header]
         self._require_room(top, path.stat().st_size if content is None else len(content), is_known)
-        surplus = len(self.header)  # one more column, to notice a row that is too long
+        # The index of an extra column, which is read only to detect rows with too many cells.
+        surplus = len(self.header)
         source = path.absolute() if content is None else content
-        # Requoting also turns a run of spaces into one separator.
+        # Space-separated files always go through `_requoted`, since it also collapses repeated spaces.
         if self.separator == " " or not (literal or self._has_regular_quotes(source, lines, line_end)):
             source, lines, line_end = self._requoted(content, lines), 0, "\n"
         self._cells = _scan(source, lines, line_end, surplus + 1, separator=self.separator)
@@ -187,7 +197,7 @@ class Spreadsheet:
             )
 
     def _has_regular_quotes(self, source: Path | bytes, skipped: int, line_end: str) -> bool:
-        """Whether every quotation mark encloses a whole cell. Polars misreads any other, as in `12" pipe`."""
+        """Whether quotation marks occur only around whole cells. Polars misreads cells like `12" pipe`."""
         separator = rf"\x{ord(self.separator):02x}"
         cell = rf'("([^"]|"")*"|[^"{separator}]*)'
         lines, line = _scan(source, skipped, line_end, 1, separator="\0", quote_char=None), pl.col("0")
@@ -196,7 +206,7 @@ class Spreadsheet:
         return self._collect(quoted.select(is_regular.all())).item()
 
     def _requoted(self, content: bytes | None, skipped: int) -> bytes:
-        """Rewrites the file with regular quoting. A quotation mark inside a cell becomes part of its text."""
+        """Returns the rows with standard CSV quoting. A quotation mark inside a cell is kept as text."""
         row_lines: list[str] = []  # the lines that the reader has taken for its current row
 
         def lines() -> Iterator[str]:
@@ -227,7 +237,7 @@ class Spreadsheet:
         return requoted.getvalue()
 
     def _look_like_rows(self, lines: list[str]) -> bool:
-        """Whether these lines are rows of data, rather than one row with a note of several lines."""
+        """Whether these lines look like separate rows of data, rather than one row with a multi-line cell."""
         split = [line.split(self.separator) for line in lines]
         numbers = [sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) for cells in split]
         whole = sum(
@@ -248,7 +258,10 @@ class Spreadsheet:
         return pl.col(str(column)).str.strip_chars().fill_null("")
 
     def _select(self, expressions: list[pl.Expr]) -> pl.DataFrame:
-        """Evaluates the expressions, and then drops empty rows. Filtering first would parse every column."""
+        """Evaluates the expressions, and then drops empty rows.
+
+        Dropping the rows first would make Polars parse every column.
+        """
         return self._collect(self._cells.select(expressions)).filter(self._filled)
 
     def _collect(self, query: pl.LazyFrame) -> pl.DataFrame:
@@ -266,7 +279,7 @@ class Spreadsheet:
         return cell.str.replace(r"\s?%$", "e-2")
 
     def _standardized(self, column: int, decimal: str) -> pl.Expr:
-        """Rewrites numbers with a decimal point and no thousands separators, and truth values as 1 or 0."""
+        """Converts a column's numbers to the form `1234.5`, and its truth values to 1 or 0."""
         mark, grouping = MARKS[decimal]
         cell = self._unformatted(column)
         return (
@@ -276,7 +289,10 @@ class Spreadsheet:
         )
 
     def decimal_mark(self, columns: Sequence[int], advice: str) -> str:
-        """Returns the decimal mark under which more cells are numbers. The first 1,000 rows may decide."""
+        """Returns "point" or "comma", whichever decimal mark lets more cells be read as numbers.
+
+        Only the first 1,000 rows are checked, unless they give a tie.
+        """
         for cells in (self._cells.head(1000), self._cells):
             readable = {
                 decimal: pl.sum_horizontal(
@@ -317,7 +333,11 @@ def _scan(source: Path | bytes, skipped: int, line_end: str, columns: int, **dia
 
 
 def _find_header(top: str, is_known: Callable[[str], bool], savetxt: bool) -> tuple[str, int, int, list[str]]:
-    """Returns the separator, the header's row number, the count of lines up to its end, and its cells."""
+    """Locates the header in `top`, the start of the file.
+
+    Returns the separator, the header's row number, the number of lines up to and including the header, and
+    the header's cells.
+    """
     candidates = []
     for separator in SEPARATORS + " " * savetxt:
         reader = csv.reader(io.StringIO(top), delimiter=separator, skipinitialspace=True)
@@ -328,7 +348,8 @@ def _find_header(top: str, is_known: Callable[[str], bool], savetxt: bool) -> tu
                     cells = cells[1:] if separator == " " and not first else [first, *cells[1:]]
                 known = sum(is_known(name) for name in set(map(plain_name, cells)))
                 if separator == " " and (known < 4 or 2 * known <= len(cells)):
-                    continue  # this may be a sentence that happens to hold a few column names
+                    # Too few of the words are known column names, so this line may just be a sentence.
+                    continue
                 rank = known, separator != " ", not is_comment, len(cells), -row
                 candidates.append((rank, (separator, row, reader.line_num, cells)))
     return max(candidates, key=lambda candidate: candidate[0], default=((), (",", 0, 0, [])))[1]

@@ -1,4 +1,4 @@
-"""Acting in the training environments, with the policies that the learners give."""
+"""The actor, which steps the training environments with the learners' current policies."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -23,7 +23,7 @@ TeamTransitions = Iterable[tuple[str, Columns]]
 
 
 def by_team(signals: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
-    """Merges the teams' signals. If several teams learn, each name is prefixed with its team's."""
+    """Merges the teams' signals. If several teams learn, each signal's name gets the prefix `<team>/`."""
     prefix = "{}/" if len(signals) > 1 else ""
     return {prefix.format(team) + name: value for team, own in signals.items() for name, value in own.items()}
 
@@ -56,7 +56,10 @@ class Explorer:
 
 
 class Seating:
-    """Maps the environment's rows to teams. One team plays all rows; games use `GameSeating`."""
+    """Decides which team acts in each copy of the environment, and which team gets each transition.
+
+    This base class gives everything to a single team. Multi-agent games use `GameSeating`.
+    """
 
     def choose(
         self, inputs: PolicyInput, policies: Policies, explorations: Explorations, step: int
@@ -80,7 +83,7 @@ class Seating:
 class Actor:
     """Steps the training environments, with each team's policy and exploration.
 
-    `close_shared_env` is given if training and evaluation use the same environment instance, and closes it.
+    If training and evaluation share an environment instance, `close_shared_env` is a function that closes it.
     """
 
     def __init__(
@@ -104,7 +107,8 @@ class Actor:
             self.set_phase(phase)
 
     def set_phase(self, phase: RunPhase) -> None:
-        if self.collector.attributes.get("phase") != phase:  # a resumed collector has its phase already
+        # After a resume, the collector may already have restored this phase.
+        if self.collector.attributes.get("phase") != phase:
             self.collector.set_attribute("phase", phase.value)
         self._phase, is_heatup = phase, phase is RunPhase.HEATUP
         for team, explorer in self.explorers.items():
@@ -112,7 +116,7 @@ class Actor:
         self._scheduled = [] if is_heatup else [each for each in self.explorers.values() if each.schedules]
 
     def step(self) -> tuple[TeamTransitions, Episodes | None]:
-        """Steps every copy once. Returns the transitions that this completes, and the ended episodes."""
+        """Steps all environments once. Returns the completed transitions and the episodes that ended."""
         rows, episodes = self.collector.step(self.choose)
         return self.seating.split(rows, episodes)
 
@@ -123,9 +127,10 @@ class Actor:
         return self.seating.choose(inputs, self._policies, self._explorations, step)
 
     def release(self) -> None:
-        """Closes the training copies before the closing evaluation, which may need their port or licence."""
+        """Closes the training environments, since the final evaluation may need their port or licence."""
         self.collector.release()
-        # If a callback changed the shared environment, close it so that evaluation plays the preset's task.
+        # If a callback changed the environment that evaluation also uses, close it. Evaluation then makes a
+        # new one with the preset's settings.
         if self._close_shared_env and self.collector.attributes.keys() - {"phase"}:
             close_or_warn(self._close_shared_env)
 

@@ -24,8 +24,8 @@ log = logging.getLogger(__name__)
 class Attempt:
     """Runs the trainer once, and records the outcome in the run's summary and checkpoints.
 
-    `build` makes the trainer from a checkpoint's training state, or from None for a new run, and registers
-    its clean-up on the exit stack. `train` runs that trainer, and returns the reason why it stopped.
+    `build` makes the trainer. It takes a checkpoint's training state (None for a new run), and an exit stack
+    on which to register clean-up. `train` runs the trainer, and returns the reason why it stopped.
     """
 
     def __init__(
@@ -57,7 +57,8 @@ class Attempt:
                     self.trainer = self._resume(cleanup)
                 self._train(cleanup)
         except Stuck as stuck:
-            close_or_warn(self.agent.close_env)  # close it while the watchdog runs: closing may hang too
+            # Close the environment now, while the watchdog is still running, because closing may hang too.
+            close_or_warn(self.agent.close_env)
             if not self.request.signal_number:
                 raise RunError(f"{stuck}, and schedule.max_seconds is over. --resume continues.") from None
             stored = self.folder.read_summary() if self.folder.checkpoints.newest_first() else None
@@ -68,7 +69,8 @@ class Attempt:
 
     def _resume(self, cleanup: contextlib.ExitStack) -> Trainer:
         try:
-            with self.request.interrupting():  # Ctrl-C may abort a slow restore, as nothing is unsaved
+            # Let Ctrl-C abort a slow restore at once, since there is no new progress to lose.
+            with self.request.interrupting():
                 trainer = self._build(self.start.saved, cleanup)
         except UserCodeError as error:
             raise UserCodeError(
@@ -79,9 +81,10 @@ class Attempt:
         return trainer
 
     def _save_again_at(self) -> float:
-        """Returns the step for an extra checkpoint, if the run had to resume from an older one.
+        """Returns the step at which to save an extra checkpoint, or infinity if none is needed.
 
-        The step is near the last failure, so that a run that keeps failing still gets further each time.
+        One is needed if the resume fell back on an older checkpoint. It is saved near the step of the last
+        failure, so that a run that keeps failing still gets further each time.
         """
         if (newer := self.start.gone_back_from) is None:
             return math.inf
@@ -132,7 +135,8 @@ class Attempt:
             parameters = self.reporter.parameters
             schedule = parameters.schedule.model_copy(update={"stop_at_step": trainer.period_start})
             self.folder.write_preset(parameters.replace(schedule=schedule).to_preset())
-        # The verdict's episodes are played after the last save, so a failure in them cannot lose the run.
+        # Compare the policy with the baselines only after the last save, so that a failure in those episodes
+        # cannot lose any training.
         if self.summary.status == "finished" and trainer.evaluations.has_verdict:
             trainer.evaluations.play_verdict()
             self.folder.write_summary(self.summary)
@@ -148,7 +152,7 @@ class Attempt:
             self.summary = self.start.gone_back_from or self.last_try
         self.summary.status, self.summary.stop_reason = status, reason
         self.summary.failed_at = self.agent.step if status == "failed" else None
-        # A failure at step 0 is not saved either, so that a retry starts with fresh random streams.
+        # A run that fails at step 0 saves no checkpoint, so that a retry starts with fresh random generators.
         if made_no_progress or self.agent.step == trainer.saved_step or self.summary.failed_at == 0:
             self.folder.write_summary(self.summary)
         else:

@@ -1,4 +1,4 @@
-"""Ending a run so that the whole command, closing evaluation included, takes `schedule.budget_seconds`."""
+"""Deciding when to stop training, so that the command ends within `schedule.budget_seconds`."""
 
 import logging
 import math
@@ -15,17 +15,23 @@ from coachlite.runs.results import Episode, Episodes
 log = logging.getLogger(__name__)
 
 LEAVING_SECONDS = 1.3  # reserved for the last save, the diagnosis and the process's exit
-_ENDLESS_SHARE = 0.05  # the share of the budget for an evaluation whose episodes may never end
-_MOST_EVALUATION_SHARE = 0.3  # the most of the budget that an evaluation of several episodes may use
+# The share of the time budget that an evaluation gets if its episodes may never end.
+_ENDLESS_SHARE = 0.05
+# The largest share of the time budget that an evaluation of several episodes may use.
+_MOST_EVALUATION_SHARE = 0.3
 _ACTING_SECONDS = 5e-5  # the estimated time of one forward pass of the policy
 _SAVING_SHARE, _MOST_UNSAVED_SECONDS = 0.2, 600.0
 _FORECAST_EVERY_SECONDS = 1.0
 
-_warned_commands: set[float] = set()  # the start times of the commands that have been warned already
+# The commands that have already warned about their budget, identified by their start times.
+_warned_commands: set[float] = set()
 
 
 def seconds_for_verdict(budget_seconds: float) -> float:
-    """Returns the verdict's time: 5% of the budget, or up to 10% where 5% is too little for any verdict."""
+    """Returns the seconds to reserve for the verdict, the final comparison of the policy with baselines.
+
+    That is 5% of the budget. A short budget gives up to 10%, since 5% would be too little for any verdict.
+    """
     return max(0.05 * budget_seconds, min(1.2, 0.1 * budget_seconds))
 
 
@@ -35,9 +41,10 @@ def _tolerance(budget_seconds: float) -> float:
 
 
 def warn_if_over_budget(started_at: float | None, budget_seconds: float, costs: dict[str, float]) -> bool:
-    """Returns whether `costs`, the seconds of each unavoidable task, overrun the budget.
+    """Returns whether the unavoidable tasks will overrun the budget, and warns if they will.
 
-    If so it warns, but only once for each command, since both `Auto` and the trainer call this.
+    `costs` maps each task to its seconds. Both `Auto` and the trainer call this function, but the warning
+    appears only once per command.
     """
     total = sum(costs.values())
     if total <= budget_seconds + _tolerance(budget_seconds):
@@ -57,7 +64,8 @@ def warn_if_over_budget(started_at: float | None, budget_seconds: float, costs: 
 class Budget:
     """Times the run's steps and evaluations, and decides what still fits before the deadline.
 
-    `started_at` is the run's start by `time.monotonic`, moved back by the time spent before any resume.
+    `started_at` is the `time.monotonic` value at which the run started. For a resumed run, it is set earlier
+    by the time that the run has already used.
     """
 
     def __init__(
@@ -77,17 +85,22 @@ class Budget:
         self._long_episode = (env and env.episode_steps) or 0
         self._time_limit = (env and declared_time_limit(env)) or 0
         self._lengths: deque[int] = deque(maxlen=20)  # recent episode lengths, from training or evaluation
-        self._longest = 0  # the steps of the longest episode so far
-        self._step_times: deque[float] = deque(maxlen=50)  # seconds for a step of all copies, with no reset
-        self._reset_times: deque[float] = deque(maxlen=5)  # seconds for a step with resets, per copy reset
-        self._resetting = env.num_envs if env else 0  # how many copies the next step must reset
-        self._evaluation_step_seconds: float | None = None  # the mean per step, resets included
+        # The length of the longest episode so far, in steps.
+        self._longest = 0
+        # The durations, in seconds, of recent steps in which no environment was reset.
+        self._step_times: deque[float] = deque(maxlen=50)
+        # For recent steps that reset environments: the step's seconds divided by the number of resets.
+        self._reset_times: deque[float] = deque(maxlen=5)
+        # The number of environments that the next step must reset.
+        self._resetting = env.num_envs if env else 0
+        # The mean seconds per step of the last evaluation, including the time for resets.
+        self._evaluation_step_seconds: float | None = None
         self._steps_in_period = 0
         self._period_began = self._saved_at = self._stepped_at = self._next_forecast = time.monotonic()
         self._forecast()
 
     def note_step(self, episodes: Episodes | None) -> None:
-        """Records the time of one step of all copies, and the lengths of the episodes that it ended."""
+        """Records how long one step of all environments took, and the lengths of any episodes that ended."""
         now = time.monotonic()
         seconds, self._stepped_at = now - self._stepped_at, now
         if self._resetting:
@@ -98,7 +111,8 @@ class Budget:
         self._resetting = len(episodes) if episodes else 0
         if episodes:
             self._note_lengths(episodes.lengths.tolist())
-        if now >= self._next_forecast and len(self._step_times) > 2:  # the first steps include compiling
+        # Wait for a few steps before forecasting, since the first ones include the time for compiling.
+        if now >= self._next_forecast and len(self._step_times) > 2:
             self._forecast()
 
     def note_evaluation(self, seconds: float, episodes: list[Episode]) -> None:
@@ -112,7 +126,7 @@ class Budget:
         self._longest = max([self._longest, *lengths])
 
     def note_skipped(self) -> None:
-        """Restarts the timers after skipping ahead in a long episode, a cost that will not recur."""
+        """Restarts the timers, so that estimates leave out the one-off time to skip ahead in an episode."""
         self._period_began = self._stepped_at = time.monotonic()
         self._resetting = 0
 
@@ -120,12 +134,15 @@ class Budget:
         self._saved_at = self._stepped_at = time.monotonic()
 
     def is_save_overdue(self) -> bool:
-        """Whether to save early: steps may be so slow that `checkpoint_every` would never be reached."""
+        """Whether to save a checkpoint now, since a slow run might never reach `checkpoint_every` steps."""
         longest = min(_SAVING_SHARE * self._seconds, _MOST_UNSAVED_SECONDS)
         return bool(self.schedule.checkpoint_every) and time.monotonic() - self._saved_at > longest
 
     def is_spent(self) -> bool:
-        """Whether another collection period would leave too little time to finish. Call it after each."""
+        """Whether training must stop now to leave time for the final evaluation and the verdict.
+
+        Call this after each round of collecting steps and learning from them, since it also times that round.
+        """
         now = self._stepped_at = time.monotonic()
         period_seconds, self._period_began, self._steps_in_period = now - self._period_began, now, 0
         if self._reset_times and not (self._step_times or self._lengths):
@@ -141,7 +158,7 @@ class Budget:
 
     @property
     def verdict_seconds(self) -> float:
-        """The time that is set aside for the verdict, or 0 if there will be no verdict."""
+        """The seconds reserved for the final comparison with baselines, or 0 if there will be none."""
         schedule, seconds = self.schedule, seconds_for_verdict(self._seconds)
         is_online = self._reset_times or self._step_times
         is_wanted = self._has_verdict and is_online and self.env.resume != "restart"
@@ -150,17 +167,17 @@ class Budget:
         needed = self._seconds_for(fewest_episodes(self._length()))
         if self._length() < LONG_EPISODE:
             return seconds if needed <= seconds else 0.0
-        # With long episodes, the verdict may borrow the evaluation's share of the budget. The 25% margin
-        # is because `needed` overestimates: the baselines run no network.
+        # With long episodes, the verdict may also use the time that is meant for evaluation. `needed` may
+        # exceed that time by 25%, because it is an overestimate: the baselines run no network.
         most = _MOST_EVALUATION_SHARE * self._seconds
         return max(seconds, min(needed, most)) if needed <= 1.25 * most else 0.0
 
     def has_time_to_evaluate(self) -> bool:
-        """Whether there is time for an evaluation now, and for the closing one."""
+        """Whether there is time both to evaluate now and to evaluate again at the end of the run."""
         return 2 * self._evaluation_seconds() + self.verdict_seconds < self.seconds_left()
 
     def evaluation_episodes(self) -> int:
-        """Returns how many episodes to evaluate: the schedule's number, or as many whole ones as fit."""
+        """Returns `schedule.evaluation_episodes`, or fewer if there is not enough time for them all."""
         episodes = self.schedule.evaluation_episodes
         if not self._step_seconds() or (self.env.batched and self._length()):
             return episodes
@@ -185,11 +202,11 @@ class Budget:
         return max(affordable, 2 * longest, SHORT_CAP) if longest else affordable
 
     def _length(self) -> float:
-        """Returns the expected steps of an evaluation episode, or 0 if episodes are not known to end."""
+        """Returns an evaluation episode's expected length in steps, or 0 if episodes may never end."""
         return max(statistics.fmean(self._lengths or [0]), self._long_episode) or self._time_limit
 
     def _step_seconds(self) -> float:
-        """Returns the seconds per evaluation step. Before any evaluation, training's steps estimate it."""
+        """Returns the seconds per evaluation step, estimated from training until an evaluation has run."""
         if self._evaluation_step_seconds is not None:
             return self._evaluation_step_seconds
         if not self._step_times:
@@ -218,13 +235,13 @@ class Budget:
         )
 
     def _forecast(self, *, is_closing: bool = False) -> None:
-        """Warns if finishing this period, evaluating one episode and saving would overrun the budget."""
+        """Warns if reaching the next update, evaluating one episode and saving would overrun the budget."""
         if self._next_forecast == math.inf:
             return
         rounds = 0.0
         if self._step_times and not is_closing:
             rounds = max(self.period - self._steps_in_period, 0) / self.env.num_envs
-        # A time limit alone is no estimate of an episode's length, since episodes may end much sooner.
+        # The environment's time limit is not used as an estimate here, since episodes may end much sooner.
         is_sure = self._lengths or self._long_episode or is_closing
         episodes = min(self.schedule.evaluation_episodes, 1) if is_sure else 0
         costs = {

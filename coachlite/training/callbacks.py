@@ -1,4 +1,4 @@
-"""The preset's `callbacks`: curricula, outside loggers, and stopping the run."""
+"""Checking and calling the user's callbacks, which can run a curriculum, log values or stop the run."""
 
 import copy
 import dataclasses
@@ -37,8 +37,8 @@ HOOKS = {
     "on_signals": ("run", "step", "signals"),
     "on_end": ("run", "summary"),
 }
-# The `difflib` similarity to a hook's name from which a method's name counts as a misspelling. Short hook
-# names need a closer match, since unrelated names such as `on_restart` resemble them by chance.
+# A method's name counts as a misspelt hook if its `difflib` similarity to the hook's name is at least this.
+# Short hook names need a closer match, since unrelated names such as `on_restart` resemble them by chance.
 _SIMILARITY = dict.fromkeys(HOOKS, 0.85) | {"on_episode_end": 0.65, "on_evaluation": 0.65}
 _TYPO_SIMILARITY = 0.9  # replaces `_SIMILARITY` if the callback also defines the correctly spelt hook
 _WITHOUT_PREFIX = {"episodeend": "on_episode_end", "evaluation": "on_evaluation"}
@@ -68,8 +68,8 @@ _SUBJECTS = {"on_episode_end": Episode, "on_evaluation": Evaluation, "on_signals
 def check_callback(entry: CallbackSettings, *, is_resuming: bool = False) -> None:
     """Raises a `PresetError` if the entry is not a usable callback.
 
-    When a run is resumed, a method that would never be called only gets a warning, since the release that
-    began the run may have accepted it.
+    A hook with a misspelt name or wrong parameters is normally an error. On a resume it is only a warning,
+    since the run may have begun under an older release that accepted it.
     """
     if is_missing(entry.type):
         raise PresetError(ask_again(entry.type, "callbacks=[module:Name], or callbacks=[] for none"))
@@ -90,7 +90,10 @@ def check_callback(entry: CallbackSettings, *, is_resuming: bool = False) -> Non
 
 
 def _method_problems(callback: Any, name: str) -> Iterator[str]:
-    """Describes each hook with wrong parameters or a misspelt name. `callback` is a class or an instance."""
+    """Yields a message for each hook that has wrong parameters or a misspelt name.
+
+    `callback` may be a class or an instance.
+    """
     for method in dir(callback):
         member = inspect.getattr_static(callback, method, None)
         if not (callable(member) or isinstance(member, classmethod)):
@@ -105,12 +108,14 @@ def _method_problems(callback: Any, name: str) -> Iterator[str]:
 
 
 def _intended_hook(callback: Any, method: str) -> str | None:
-    """Returns the hook that the method's name seems to misspell, or None."""
+    """Returns the hook of which `method` seems to be a misspelling, or None."""
     letters = method.replace("_", "").lower()
     for hook, arguments in HOOKS.items():
         hook_letters = hook.replace("_", "")
         similarity = difflib.SequenceMatcher(None, hook_letters, letters).ratio()
-        if hasattr(callback, hook):  # the hook exists, so a method such as `_on_evaluation` is just a helper
+        if hasattr(callback, hook):
+            # The callback already defines this hook, so a similar method such as `_on_evaluation` is probably
+            # a helper. Only a very close name counts as a misspelling.
             is_misspelt = _looks_like_hook(method) and _TYPO_SIMILARITY <= similarity < 1
         elif _looks_like_hook(method):
             is_misspelt = similarity >= _SIMILARITY[hook]
@@ -169,7 +174,8 @@ class Callbacks:
         self._started: list[str] | None = None  # the callbacks whose `on_start` was called
         self._is_delivering_signals = False
         self._queue: deque[tuple[str, str, Any]] = deque()
-        # Whether the running hook may have had side effects. If it then fails, a resume would repeat them.
+        # Whether the hook that is being called may have had side effects. If such a hook fails, a resume
+        # would call it again and repeat them.
         self.has_acted = False
         for entry in settings:
             name = _name_of(entry)
@@ -187,7 +193,8 @@ class Callbacks:
             tracker.on_start(run)
         for name in self._having("on_start"):
             self._started.append(name)
-            with globals_kept():  # `on_start` runs again at each resume, so undo its random draws
+            # `on_start` runs again at each resume, so it must not advance the global random generators.
+            with globals_kept():
                 self._call(name, "on_start")
 
     def end(self, summary: Summary) -> None:
@@ -213,7 +220,8 @@ class Callbacks:
                     getattr(tracker, event)(self._run, subject)
 
     def post_signals(self, step: int, values: Mapping[str, float]) -> None:
-        # A signal that an `on_signals` hook logs is not passed to such hooks, as that would never end.
+        # If an `on_signals` hook itself logs a value, do not pass that value to the `on_signals` hooks. Doing
+        # so would cause an endless loop.
         names = [] if self._is_delivering_signals else self._having("on_signals")
         if values and (names or self._trackers):
             signals = _Signals(step, {name: float(value) for name, value in values.items()})
@@ -243,7 +251,8 @@ class Callbacks:
         try:
             self._hooks[name][event](self._run, *arguments)
         except BaseException as error:
-            # A resumed run delivers the event again, and the hook must then draw the same random numbers.
+            # Rewind the global random generators. A resumed run calls this hook again, and the hook must then
+            # draw the same random numbers.
             random.setstate(random_states[0])
             np.random.set_state(random_states[1])
             if isinstance(error, KeyboardInterrupt):

@@ -30,9 +30,10 @@ class _TooLong(Exception):
 
 
 class Evaluations:
-    """Plays a run's evaluations and its verdict, and saves the best checkpoint.
+    """Runs the evaluations and the final comparison with baselines, and saves the best checkpoint.
 
-    In offline training, an evaluation scores the held-out episodes, and plays only if there is an `env`.
+    In offline training, an evaluation scores the policy on the dataset's held-out episodes. It also plays
+    episodes if the preset has an `env`.
     """
 
     def __init__(
@@ -56,11 +57,12 @@ class Evaluations:
         )
 
     def if_affordable(self) -> None:
-        """Evaluates unless that would exceed `schedule.evaluation_share`, or the time budget.
+        """Evaluates unless that would exceed `schedule.evaluation_share` or the time budget.
 
-        The share counts steps and not seconds, so that a seeded run is reproducible.
+        `evaluation_share` is measured in steps rather than seconds, so that a seeded run is reproducible.
         """
-        # The share is of the training steps in the environment, so it does not limit an offline run.
+        # `evaluation_share` is a fraction of training's environment steps. An offline run takes no such
+        # steps, so it has no limit.
         share = math.inf if self.offline else self.schedule.evaluation_share or math.inf
         step, left = self.agent.step, share * self.schedule.total_steps - self.steps_played
         if self.steps_played < share * step and (not self.budget or self.budget.has_time_to_evaluate()):
@@ -77,7 +79,7 @@ class Evaluations:
         self.cadence.done_at(step)
 
     def at_end(self, close_training_copies: Callable[[], None] | None) -> None:
-        """Plays the closing evaluation, unless the policy was already evaluated at this step."""
+        """Runs the final evaluation, unless the policy was already evaluated at this step."""
         last, step = self.summary.last_evaluation, self.agent.step
         is_done = self.cadence.last == step if self.offline else last and last.step == step
         if self.schedule.evaluation_episodes and not is_done:
@@ -94,7 +96,9 @@ class Evaluations:
             self._judge_held_out(self.offline)
         if self.parameters.env:
             self._play(most_steps)
-        self.cadence.done_at(step)  # first, so that a callback's failure does not repeat the evaluation
+        # Mark the evaluation as done before calling callbacks, so that a resume does not repeat it if a
+        # callback fails.
+        self.cadence.done_at(step)
         self.reporter.callbacks.deliver()
 
     def _play(self, most_steps: float | None) -> None:
@@ -163,9 +167,10 @@ class Evaluations:
             self.summary.best_held_out = held_out
 
     def _is_best_yet(self) -> bool:
-        """Whether the latest held-out score is the best. Always true unless the agent imitates the dataset.
+        """Whether the current policy should become the best checkpoint, judging by held-out episodes.
 
-        Other agents aim to beat the dataset's actions, so their distance from those actions ranks nothing.
+        An agent that imitates the dataset is ranked by its error in predicting the dataset's actions. Other
+        agents aim to improve on those actions, so for them the latest policy always counts as the best.
         """
         last, best = self.summary.last_held_out, self.summary.best_held_out
         if not (getattr(self.agent, "imitates", False) and last and best):
@@ -174,7 +179,7 @@ class Evaluations:
 
     @property
     def lacking(self) -> str | None:
-        """Names the state that could not be saved and that an exact resume needs, or is None."""
+        """A description of any state that an exact resume needs but that could not be saved, or None."""
         return "the state of the evaluation's environment" if self.evaluator.could_not_get_state else None
 
     def get_state(self) -> dict[str, Any]:

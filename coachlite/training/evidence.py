@@ -1,4 +1,4 @@
-"""A bounded record of the training transitions, so that `diagnose` need not step the environment."""
+"""Statistics and samples of the training transitions, so that `diagnose` need not run the environment."""
 
 from typing import Any
 
@@ -9,16 +9,17 @@ from coachlite.memories.minibatches import AUTORESET, Columns, joined, transitio
 
 EXCERPT_STEPS = 1024
 _MOST_COPIES, _MOST_EXCERPTS, _MOST_ENTRIES = 4, 12, 64
-_NEAR_BOUND = 0.99  # counts as at the bound, since a tanh-squashed action never quite reaches 1
+# An action of at least this magnitude counts as being at its bound, since tanh never quite reaches 1.
+_NEAR_BOUND = 0.99
 # Steps are buffered up to this many rows or bytes, since NumPy is slow when it is called on a few rows.
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1024, 500_000
 _COLUMNS = "observation", "action", "reward", "terminated", "truncated"
 
 
 class Evidence:
-    """Keeps totals over all transitions, and stretches of consecutive steps from the first few copies.
+    """Keeps totals over all transitions, and samples of consecutive steps from the first few environments.
 
-    The columns that `add` takes are [time, copy, ...].
+    The arrays that `add` takes have the shape [time, environment, ...].
     """
 
     def __init__(self, num_envs: int, discount: float, filters: FilterSettings, actions: Any) -> None:
@@ -27,7 +28,9 @@ class Evidence:
         self._filtered = filters.learned_rewards
         self._has_bounds = getattr(actions, "is_bounded", False)
         self._choices = len(getattr(actions, "sizes", ()))  # a hybrid action's discrete entries come first
-        self._at_bounds = self._actions = 0  # counts of action entries since `signals` was last called
+        # Since the last call of `signals`: how many continuous action values were at a bound, and how many
+        # there were in all.
+        self._at_bounds = self._actions = 0
         self._waiting: list[Columns] = []
         self._waiting_rows = 0
 
@@ -54,7 +57,9 @@ class Evidence:
         steps, self._waiting, self._waiting_rows = joined(self._waiting), [], 0
         self.excerpts.add(steps)
         self._returns.add(self._filtered(steps["reward"]), steps)
-        if not steps[AUTORESET].any():  # without this column, `transitions_of` need not copy any array
+        # If no step is an automatic reset, drop the `AUTORESET` column. `transitions_of` then has nothing to
+        # filter out, and copies no array.
+        if not steps[AUTORESET].any():
             steps = {name: steps[name] for name in _COLUMNS}
         self.counts.add(steps)
         if self._has_bounds:
@@ -63,7 +68,10 @@ class Evidence:
             self._actions += actions.size
 
     def get_state(self) -> dict[str, Any]:
-        """Returns the state with buffered steps unprocessed, so that saving cannot change how sums round."""
+        """Returns the state, including the buffered steps as they are.
+
+        Adding those steps to the sums now would make the rounding depend on when checkpoints are saved.
+        """
         return {name: dict(vars(part)) for name, part in self._parts().items()} | {
             "actions_at_bounds": [self._at_bounds, self._actions],
             "waiting": [joined(self._waiting)] if self._waiting else [],
@@ -91,8 +99,10 @@ class Counts:
         self.steps = self.terminations = self.episodes = 0
         self.usual_reward = 0.0  # the median of the first batch of rewards
         self.other_rewards = 0
-        self.largest_reward = 0.0  # as an absolute value
-        self.only_observation: np.ndarray | None = None  # None once two observations have differed
+        # The largest absolute value of any reward.
+        self.largest_reward = 0.0
+        # The observation, if all observations so far have been identical. Otherwise None.
+        self.only_observation: np.ndarray | None = None
 
     def add(self, steps: Columns) -> None:
         if not len(rewards := transitions_of(steps["reward"], steps)):
@@ -111,18 +121,21 @@ class Counts:
 
 
 class Excerpts:
-    """Keeps stretches of consecutive steps: the latest, and earlier ones spread evenly over the run."""
+    """Keeps sequences of consecutive steps: the latest one, and earlier ones spaced evenly over the run."""
 
     def __init__(self) -> None:
         self.earlier: list[Columns] = []
         self.latest: Columns = {}  # the newest steps: always fewer than 2 * EXCERPT_STEPS
-        self.passed, self.stride = 0, 1  # one in `stride` of the `passed` excerpts is kept in `earlier`
+        # `passed` counts the sequences of EXCERPT_STEPS steps that have left `latest`. `earlier` keeps one in
+        # every `stride` of them.
+        self.passed, self.stride = 0, 1
 
     def add(self, steps: Columns) -> None:
         kept = {name: column[:, :_MOST_COPIES] for name, column in steps.items()}
         time, copies = kept["reward"].shape
         kept["action"] = kept["action"].reshape(time, copies, -1)[..., :_MOST_ENTRIES]
-        if kept["observation"].shape[2] > _MOST_ENTRIES:  # too large to keep, and useless in part
+        # A large observation would take too much space, and keeping only some of its features is useless.
+        if kept["observation"].shape[2] > _MOST_ENTRIES:
             del kept["observation"]
         latest = joined([self.latest, kept] if self.latest else [kept])
         while len(latest["reward"]) >= 2 * EXCERPT_STEPS:
@@ -137,16 +150,18 @@ class Excerpts:
 
 
 class DiscountedReturns:
-    """The discounted return that followed each step, averaged over the steps of the episodes that have ended.
+    """Computes the mean discounted return from each step, over the episodes that have ended.
 
-    After a time limit, the missing rewards are estimated by the average itself, as a critic bootstraps.
-    The result can therefore be compared with the critic's predicted value.
+    If a time limit ends an episode, the mean itself stands in for the missing rewards, just as a critic
+    bootstraps. The result can therefore be compared with the critic's predicted value.
     """
 
     def __init__(self, num_envs: int, discount: float) -> None:
         self.discount = discount
         self.ages = np.zeros(num_envs, np.int64)
-        # Both arrays hold two sums: of the returns, and of the observed fraction of each return's horizon.
+        # `under_way` is for each environment's current episode, and `ended` is for the finished episodes.
+        # Each holds two sums over steps. The first adds up the returns. The second adds up the fraction of
+        # each return's discounted horizon that was observed, which is below 1 if the episode was truncated.
         self.under_way, self.ended = np.zeros((2, num_envs)), np.zeros(2)
 
     def add(self, rewards: np.ndarray, steps: Columns) -> None:
@@ -157,7 +172,8 @@ class DiscountedReturns:
         self.ages = taken[-1] - at_last_end[-1]
         has_ended = taken <= at_last_end[-1]
         taken[1:] -= at_last_end[:-1]
-        # A reward is part of the return of every earlier step in its episode, so it gets a geometric weight.
+        # A reward counts towards the return from its own step and from every earlier step of its episode. Its
+        # total weight is therefore the geometric series 1 + discount + discount**2 + ...
         weight = is_step * (taken if discount == 1 else (1 - discount**taken) / (1 - discount))
         terms = weight * np.stack([rewards, 1 - discount * ~steps["terminated"]])
         is_over, of_ended = ends.any(0), (terms * has_ended).sum(1)

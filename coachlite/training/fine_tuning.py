@@ -1,4 +1,4 @@
-"""Starting an online agent from the policy of an offline one, so that both act alike at first.
+"""Initialising an online agent with a policy that was trained offline, so that it can be fine-tuned.
 
 Critics are not copied: an offline agent has none, or has learned its values on another reward scale.
 """
@@ -22,11 +22,15 @@ WHAT_FITS = (
     "Otherwise, a run starts agents with the same networks as its own."
 )
 
-# A policy that imitates a rule is nearly deterministic. The next two values make it explore.
+# A policy trained to imitate a fixed rule is nearly deterministic. `_LOG_STD` and `_OTHER_CHOICES` add the
+# randomness that it needs to explore.
 _LOG_STD = math.log(0.1)
-_OTHER_CHOICES = 0.1  # how often a sampled discrete action is not the most likely one
-_UNSEEN_LOGIT_GAP = 5.0  # lowers the logit of an action that the dataset never had
-_ITEMS = 4  # the items in each set observation that `_logit_scale` draws at random
+# The target probability of sampling a discrete action other than the most likely one.
+_OTHER_CHOICES = 0.1
+# This is subtracted from the logit of an action that never occurs in the dataset.
+_UNSEEN_LOGIT_GAP = 5.0
+# If observations contain sets, the random inputs in `_logit_scale` have this many items per set.
+_ITEMS = 4
 
 # The new critic must learn quickly, and the trained actor should change slowly.
 _OFF_POLICY_RATES = {"learning_rate": 1e-4, "critic_learning_rate": 1e-3, "target_update_rate": 0.02}
@@ -74,7 +78,8 @@ class OfflinePolicy:
         if agent.normalizer:
             agent.normalizer.set_state(self.policy["normalizer"])
             agent.normalizer.freeze()
-            # An input that was constant in the dataset was standardised to 0, so its weights never trained.
+            # A feature that was constant in the dataset was always standardised to 0, so its weights were
+            # never trained. Set them to zero, since the feature may vary in the environment.
             has_varied = agent.normalizer.scale != 0
             first = "hidden_1" if agent.network_settings.hidden else "output"
             if agent.network_settings.torso == "dense":
@@ -95,8 +100,9 @@ class OfflinePolicy:
         if getattr(network, "squash_mean", self.squashes_mean) != self.squashes_mean:
             raise PresetError(f"network.squash_mean must be {self.squashes_mean} to start from this policy.")
         agent.weights.require_same_meaning(self.policy, network_keys=_ACTOR_SETTINGS)
-        # A run with no environment inferred its spaces from the dataset: flat observations, and only the
-        # range of actions that occurred. Such spaces may differ from the environment's and still fit.
+        # An offline run without an environment infers its spaces from the dataset: its observations are flat,
+        # and its actions span only the range that occurred. Accept such spaces if they are compatible with
+        # the environment's.
         observations, actions = self.spaces.observations, self.spaces.actions
         kinds = {part["kind"] for part in (*observations.parts, *spaces.observations.parts)}
         if (
@@ -113,7 +119,7 @@ class OfflinePolicy:
             raise PresetError(f"{error} Train that run with this one's env section.") from None
 
     def _head(self, agent: Any) -> State:
-        """Returns the output layer's weights, converted to the agent's action space, and a log std."""
+        """Returns the output layer's weights for the agent's action space, and any log standard deviation."""
         theirs, own = self.spaces.actions, agent.spaces.actions
         if _must_be_same(own):
             return {"log_std/value": np.full(_outputs_for_a_choice(own) - 1, agent.settings.initial_log_std)}
@@ -140,7 +146,7 @@ class OfflinePolicy:
 
 
 def _choices(actions: Any) -> list[tuple[int, int]]:
-    """Returns, for each logit, its dimension of the action and the value that it selects."""
+    """Returns a pair for each logit: the action dimension that it belongs to, and the value it selects."""
     ranges = zip(actions.starts, actions.sizes, strict=True)
     return [
         (dimension, start + step) for dimension, (start, size) in enumerate(ranges) for step in range(size)
@@ -148,7 +154,10 @@ def _choices(actions: Any) -> list[tuple[int, int]]:
 
 
 def _outputs_for_a_choice(actions: Any) -> int:
-    """Counts the network's outputs per discrete choice: a logit, and the means of any continuous part."""
+    """Returns the number of network outputs for each discrete action.
+
+    There is one logit, plus a mean for each continuous dimension if the action is hybrid.
+    """
     return 1 + (actions.continuous.size if actions.continuous else 0)
 
 
@@ -179,9 +188,9 @@ def _with_choices(kernel: np.ndarray, bias: np.ndarray, theirs: Any, own: Any) -
 
 
 def _logit_scale(agent: Any) -> float:
-    """Returns a factor for the logits that makes the policy explore, and keeps its most likely action.
+    """Returns a factor that shrinks the logits enough to explore, without changing the most likely action.
 
-    The dataset may be gone, so the factor is measured on random inputs with the dataset's statistics.
+    The dataset may no longer exist, so the factor is tuned on random inputs with the dataset's statistics.
     """
     rng, shape = stream(agent.policy_settings.seed, "softening"), (256, *agent.observation_shape)
     inputs = rng.random(shape)
@@ -196,4 +205,5 @@ def _logit_scale(agent: Any) -> float:
     for factor in 0.9 ** np.arange(100):
         if np.mean([1 - 1 / np.exp(factor * gap).sum(-1) for gap in gaps]) >= _OTHER_CHOICES:
             return factor
-    return 1.0  # there is only one choice
+    # No factor is small enough if there is only one action to choose from.
+    return 1.0

@@ -1,6 +1,6 @@
-"""Who plays which seat in the training copies of a game, and which transitions each team gets from it.
+"""Training in multi-agent games: which policy controls each agent, and which team gets each transition.
 
-A seat is one agent in one copy of the game.
+A seat is one agent in one of the parallel copies of the game.
 """
 
 import copy
@@ -31,7 +31,8 @@ from coachlite.training.actor import Explorations, Policies, Seating, State, Tea
 
 log = logging.getLogger(__name__)
 
-LATEST = -1  # the value in `Pool.opponents` for a copy in which the latest policy plays against itself
+# In `Pool.opponents`, this marks a game in which the latest policy plays itself instead of a snapshot.
+LATEST = -1
 FIRST_RATING = 1200.0
 _RATING_STEP = 4.0  # Elo's K factor. It is small because training plays so many games
 _STORED = "snapshots", "taken", "rating", "opponents", "own_sides"
@@ -40,7 +41,7 @@ _STORED = "snapshots", "taken", "rating", "opponents", "own_sides"
 class Pool:
     """Self-play's snapshots of earlier policies, as in ML-Agents (Juliani et al., 2020).
 
-    In an episode against a snapshot, one side learns and the snapshot takes the other seats.
+    In an episode against a snapshot, the learning policy plays one side and the snapshot plays the rest.
     """
 
     def __init__(
@@ -58,9 +59,12 @@ class Pool:
             name: drawing(member.policy_settings.has_values, member.spaces.actions, self._rng)
             for name, member in members.items()
         }
-        self.snapshots: list[dict[str, Any]] = []  # a ring buffer. Each has `step`, `rating` and `teams`
-        self._policies: dict[int, dict[str, Any]] = {}  # each snapshot's policy for each team
-        self._copies: dict[tuple[int, str], Any] = {}  # agents that play the snapshots that need TensorFlow
+        # A ring buffer of snapshots. Each is a dict with the keys `step`, `rating` and `teams`.
+        self.snapshots: list[dict[str, Any]] = []
+        # The snapshots' policies, keyed by the index in `snapshots` and then by team.
+        self._policies: dict[int, dict[str, Any]] = {}
+        # Extra agents, keyed by snapshot index and team, to run the policies that need TensorFlow.
+        self._copies: dict[tuple[int, str], Any] = {}
         self.taken, self.rating = 0, FIRST_RATING
         self.opponents, self.own_sides = np.full(num_envs, LATEST), np.zeros(num_envs, np.int64)
 
@@ -86,7 +90,10 @@ class Pool:
                 self._copies[slot, name], policies[name] = agent, agent.current_policy()
 
     def begin(self, copies: np.ndarray) -> np.ndarray:
-        """Draws these copies' opponents, and returns a [copy, agent] mask of the seats that learn."""
+        """Draws an opponent for the new episode in each of these copies of the game.
+
+        Returns a [copy, agent] mask of the agents whose transitions will be used for learning.
+        """
         is_latest = self._rng.random(len(copies)) < self.settings.latest_share
         drawn = self._rng.integers(len(self.snapshots), size=len(copies))
         self.opponents[copies] = np.where(is_latest, LATEST, drawn)
@@ -94,7 +101,10 @@ class Pool:
         return np.where(is_latest[:, None], self._sides.any(0), self._sides[sides])
 
     def players(self, to_move: np.ndarray) -> Iterator[Player]:
-        """Yields the snapshots' players. `to_move` is a [copy, agent] mask of the opponents' turns."""
+        """Yields a `Player` for each team of each snapshot that has a move to make.
+
+        `to_move` is a [game copy, agent] mask of the opponents whose turn it is.
+        """
         theirs = to_move & self._sides.any(0)
         for slot in np.unique(self.opponents[theirs.any(1)]).tolist():
             where = theirs & (self.opponents == slot)[:, None]
@@ -102,7 +112,10 @@ class Pool:
                 yield Player(policy, self._explorations[name], self._seats[name], where)
 
     def rate(self, copies: np.ndarray, standings: Standings) -> None:
-        """Updates the rating (Elo, 1978) by these copies' results. A snapshot's rating never changes."""
+        """Updates the learning policy's rating (Elo, 1978) with the results of the games that just ended.
+
+        `copies` holds the indices of those games. A snapshot's rating never changes.
+        """
         if not len(copies := copies[self.opponents[copies] != LATEST]):
             return
         results = standings.results(copies, self._sides, self.own_sides[copies])
@@ -145,7 +158,10 @@ def warn_of_idle_teams(learners: Mapping[str, Any]) -> None:
 
 
 class OpenTransitions:
-    """The last observation and action of each seat of a team, kept until its next turn or its exit."""
+    """A team's transitions that have an observation and an action, but no outcome yet.
+
+    A transition is completed when its agent gets another turn or leaves the game.
+    """
 
     def __init__(self, seats: Seats, num_envs: int) -> None:
         self.seats = seats
@@ -153,7 +169,7 @@ class OpenTransitions:
         self.columns: Columns = {}
 
     def forget(self, copies: np.ndarray) -> None:
-        """Drops these copies' unfinished transitions, which remain when a copy crashes and is restarted."""
+        """Drops any unfinished transitions in these copies of the game. A crash can leave some behind."""
         self.is_open.reshape(-1, len(self.seats.agents))[copies] = False
 
     def open(self, decisions: Decisions) -> None:
@@ -164,11 +180,15 @@ class OpenTransitions:
             dtype = np.float32 if new[name].dtype == np.float64 else new[name].dtype
             self.columns[name] = np.zeros((len(self.is_open), *new[name].shape[1:]), dtype)
         for name, column in self.columns.items():
-            column[rows] = new.get(name, 0)  # `action_info` may hold a key at some steps only
+            # A key of `action_info` may be absent at some steps. Store 0 for those.
+            column[rows] = new.get(name, 0)
         self.is_open[rows] = True
 
     def close(self, records: np.ndarray) -> Columns | None:
-        """Returns the transitions of the seats that have reached their next turn or left, or None."""
+        """Completes and returns the transitions of the agents that have a new turn or have left the game.
+
+        Returns None if there are no such agents.
+        """
         seats = self.seats
         terminated, truncated = seats.column(records["terminated"]), seats.column(records["truncated"])
         has_arrived = seats.column(records["acts"]) | terminated | truncated
@@ -187,7 +207,7 @@ class OpenTransitions:
 
 
 class GameSeating(Seating):
-    """Assigns a game's seats to the learning teams, self-play's snapshots and earlier runs' policies."""
+    """Assigns each agent in a game to a learning team, a self-play snapshot or an earlier run's policy."""
 
     def __init__(self, parameters: TuningParameters, members: Mapping[str, Any]) -> None:
         game: Game = parameters.spaces
@@ -200,7 +220,8 @@ class GameSeating(Seating):
             self._pool = Pool(parameters.self_play, members, seats, sides, num_envs, parameters.seed)
         others = GamePlayers(game, parameters.env, parameters.command, parameters.expect.opponent)
         others.keep_other_runs()
-        # Fixed teams sample their actions, or a learner could win by memorising one sequence of moves.
+        # Teams that do not learn still sample their actions. If they were deterministic, a learning team
+        # could win by memorising one sequence of moves.
         self._rng = rng = stream(parameters.seed, "fixed teams")
         self._fixed = [
             Player(
@@ -212,9 +233,10 @@ class GameSeating(Seating):
         ]
         self._copies, self._lineup = np.arange(num_envs), GameLineup(game, num_envs)
         self._agents = {name: game.among(team.agents) for name, team in game.teams.items()}
-        # A [copy, agent] mask of the seats that learn in the current episodes.
+        # A [game copy, agent] mask of the agents that are learning in the current episodes.
         self._learns = np.tile(np.any([self._agents[name] for name in members], 0), (num_envs, 1))
-        self._team_returns = np.zeros((len(game.teams), 2))  # each team's sum and count since the last log
+        # For each team: the sum of its episode returns since the last log, and the number of those episodes.
+        self._team_returns = np.zeros((len(game.teams), 2))
 
     def choose(
         self, inputs: PolicyInput, policies: Policies, explorations: Explorations, step: int
@@ -243,7 +265,9 @@ class GameSeating(Seating):
         completed = []
         if rows:
             after, has_failed = rows["next_observation"], rows.get(AUTORESET)
-            if has_failed is not None:  # a copy that crashed took no step, so clear its record
+            if has_failed is not None:
+                # A copy of the game that crashed took no step. Zero its next observation, which also holds
+                # the agents' rewards and turn flags.
                 after = after.copy()
                 after[has_failed] = 0
             self._lineup.see(slice(None), rows["observation"], after)

@@ -72,11 +72,11 @@ class Learner(ABC):
 
     @abstractmethod
     def begin(self, inherited: State) -> None:
-        """Prepares a new run. `inherited` is the saved learner of the `--init-from` run, or is empty."""
+        """Prepares a new run. With `--init-from`, `inherited` is that run's learner state, else empty."""
 
     @abstractmethod
     def learn(self, start: int, end: int) -> bool:
-        """Learns from the period between these steps. Returns whether the policy may have changed."""
+        """Learns from the steps between `start` and `end`. Returns whether the policy may have changed."""
 
     def policy(self, phase: RunPhase) -> Policy:
         self.agent.phase = phase
@@ -89,7 +89,8 @@ class Learner(ABC):
         means = self.updater.learn(minibatches, step, self.total_steps)
         weight = minibatches.updates or 1
         for name, mean in (means | self._derived_signals(means)).items():
-            # All signals share one count, so a new signal is backfilled with its first value.
+            # All sums are divided by the same count. So if a signal is new, act as if the earlier updates had
+            # reported the same value.
             self._sums[name] = self._sums.get(name, self._count * mean) + weight * mean
         self._count += weight
 
@@ -111,15 +112,15 @@ class Learner(ABC):
         return {"parts": self.agent.weights.training_state(), "updates": self.updates, "signals": signals}
 
     def set_state(self, state: State) -> None:
-        """Restores the counters. The networks and optimisers in `parts` were loaded with the policy."""
+        """Restores the counters. `restore` has already loaded the networks and optimisers."""
         self.updater.updates = state["updates"]
         self._sums, self._count = dict(state["signals"]["sums"]), state["signals"]["count"]
 
 
 class OnlineLearner(Learner):
-    """Learns from the environment's transitions, one collection period at a time.
+    """Learns from transitions that are collected in the environment.
 
-    Transitions wait in `pending` until their period is complete, and only then update the normalisers.
+    Transitions wait in `pending` until there are enough for an update. Only then do the normalisers see them.
     """
 
     def __init__(
@@ -142,7 +143,8 @@ class OnlineLearner(Learner):
         self.rng = stream(self.seed, "sampling")
 
     def begin(self, inherited: State) -> None:
-        # The networks from `--init-from` predict values on that run's reward scale, so keep the scale.
+        # With `--init-from`, the loaded networks predict values on the earlier run's reward scale, so keep
+        # using that scale.
         if self.rewards.scaler and inherited.get("reward_scaler"):
             self.rewards.scaler.take_scale(inherited["reward_scaler"])
 
@@ -157,7 +159,10 @@ class OnlineLearner(Learner):
         return has_changed
 
     def take_in(self, steps: Columns) -> None:
-        """Updates the statistics from a period's steps, and stores them. Columns are [time, copy, ...]."""
+        """Updates the running statistics with newly collected steps, and stores the steps for learning.
+
+        The arrays have the shape [time, environment, ...].
+        """
         self.evidence.add(steps)
         self.update_statistics(steps)
         if self.rnd:
@@ -238,7 +243,7 @@ class ReplayLearner(OnlineLearner):
         pending: RecentSteps | SeatRollouts,
         environments: Any,
     ) -> None:
-        """Only hindsight uses `environments`, to compute the rewards for other goals."""
+        """Only hindsight replay uses `environments`, to recompute rewards for relabelled goals."""
         super().__init__(agent, team, schedule, compute, pending)
         memory_class: Any = MEMORIES.find(team.memory.type)[1]
         self.memory = memory_class(

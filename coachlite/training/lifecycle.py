@@ -1,4 +1,4 @@
-"""One call of `improve()`: taking the run folder, making a trainer from the preset, and running it."""
+"""What `improve()` does: it locks the run folder, builds a trainer from the preset, and runs it."""
 
 import contextlib
 import logging
@@ -58,7 +58,7 @@ def run_trainer(agent: Algorithm, members: Mapping[str, Algorithm]) -> Summary:
     with request.listening(), request.watching(), folder.locked(), explaining_missing_files(folder.path):
         if not (parameters.resume and folder.holds_run()):
             folder.require_vacant()
-        # A second call of `improve()` continues this run.
+        # Remember the folder, so that a second call of `improve()` continues this run.
         agent.tuning_parameters = parameters.replace(run_dir=folder.path, resume=True)
         try:
             summary, saved, _ = start = restore(agent, members, folder)
@@ -74,13 +74,14 @@ def run_trainer(agent: Algorithm, members: Mapping[str, Algorithm]) -> Summary:
         except OSError as error:
             raise RunError(cannot_write(folder, error)) from error
         finally:
-            with contextlib.ExitStack() as closing:  # closes every tracker, even after another Ctrl-C
+            # The exit stack closes every tracker, even if a Ctrl-C interrupts the closing of one.
+            with contextlib.ExitStack() as closing:
                 for tracker in trackers:
                     closing.callback(tracker.close)
 
 
 class _Training:
-    """Builds a `Trainer` and its parts from the preset, and runs it through to the closing evaluation."""
+    """Builds a `Trainer` from the preset, and runs its training and final evaluation."""
 
     def __init__(
         self,
@@ -94,7 +95,9 @@ class _Training:
         self.is_game = bool(parameters.teams)
         if self.agent.learns_offline:
             self.period, self.heatup_steps = 1, 0
-        elif self.is_game:  # agents act at uneven times, so every step may give a team enough to learn from
+        elif self.is_game:
+            # In a game, agents act at irregular times, so any step may complete a team's batch. Call the
+            # learners after every step.
             self.period, self.heatup_steps = self.env.num_envs, self.schedule.heatup_steps
         else:
             self.period = collection_period(parameters.agent, self.env.num_envs)
@@ -134,7 +137,8 @@ class _Training:
             for team, member in self.members.items()
         }
         seating = GameSeating(parameters, self.members) if self.is_game else Seating()
-        # A resumed run gets its copies' starting steps from the checkpoint, so only a new run plans them.
+        # Only a new run chooses the step at which each copy of the environment starts its episode. A resumed
+        # run reads those steps from the checkpoint.
         spread = Spread() if agent.step else planned_spread(self.env, parameters.agent, schedule)
         factory, borrowed = EnvFactory.of(parameters), Borrowed(agent.env, agent.close_env)
         environments = open_for_training(factory, self.reporter.restarts, spread.groups, borrowed)
@@ -160,7 +164,7 @@ class _Training:
             learner.prefill(self.parameters.data.split(dataset.held_out)[0].transitions())
 
     def run(self, trainer: Trainer) -> str:
-        """Trains, then plays the closing evaluation unless a signal arrived. Returns the stop reason."""
+        """Trains and then evaluates, and returns the stop reason. An OS signal skips the evaluation."""
         reason = self._skip_ahead(trainer) or trainer.train()
         if reason.startswith("SIG"):
             return reason
@@ -173,7 +177,10 @@ class _Training:
         return reason
 
     def _skip_ahead(self, trainer: Trainer) -> str | None:
-        """Moves the copies to their starting steps in a long episode. Returns a stop reason, or None."""
+        """Advances each environment to its starting step in a long episode.
+
+        Returns the stop reason if the run must stop in the meantime, and otherwise None.
+        """
         if not (trainer.actor and self._collector.to_skip.any()):
             return None
         trainer.actor.set_phase(trainer.phase)
@@ -201,7 +208,7 @@ def _time_with(stopwatch: Stopwatch, trainer: Trainer) -> None:
 
 
 def _keep_verdict(summary: Summary, stored: Summary | None) -> None:
-    """Copies the verdict from summary.json. The checkpoint lacks it, having been saved before it."""
+    """Copies the verdict from summary.json, since the last checkpoint is saved before the verdict exists."""
     if stored and (stored.status, stored.steps) == ("finished", summary.steps):
         summary.verdict, summary.why_no_verdict = stored.verdict, stored.why_no_verdict
         summary.wall_time = stored.wall_time

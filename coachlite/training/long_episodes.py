@@ -1,4 +1,4 @@
-"""Spreading the copies' starts over a long episode.
+"""Starting the parallel copies of an environment at different steps of a long episode.
 
 Suppose that an episode is a year long, and each copy plays only a month of it during the whole run. If all
 copies began in January, training would never see the summer. So each copy first plays at random up to its own
@@ -25,16 +25,21 @@ from coachlite.runs.results import Evaluation
 
 log = logging.getLogger(__name__)
 
-ORDINARY_EPISODE, LONG_EPISODE = 1000, 5000  # steps
-_TRIAL_RUN = 5000  # steps
-_SKIPPING_SHARE = 1 / 3  # the most of `budget_seconds` that skipping may take
-MOST_GROUPS = 16  # a batched environment's copies get at most this many different starts
+# Episode lengths, in steps. An episode is ordinary up to the first, and long above the second.
+ORDINARY_EPISODE, LONG_EPISODE = 1000, 5000
+# A run with fewer steps than this is taken to be a quick test.
+_TRIAL_RUN = 5000
+# The largest share of `budget_seconds` that may be spent on skipping ahead to the starting steps.
+_SKIPPING_SHARE = 1 / 3
+# The largest number of different starting steps among the copies in a batched environment.
+MOST_GROUPS = 16
 _ENOUGH_COVERAGE = 0.95  # the share of an episode's steps that training must cover to avoid a warning
 
 
 class Spread(NamedTuple):
     episode_steps: int = 0
-    groups: int = 1  # the number of different starts. The copies in a group share one
+    # The number of different starting steps. Each is shared by a group of copies of the environment.
+    groups: int = 1
 
     def starts(self, num_envs: int) -> np.ndarray:
         sizes = list(map(len, np.array_split(np.arange(num_envs), self.groups)))
@@ -42,17 +47,18 @@ class Spread(NamedTuple):
 
 
 def is_long(episode_steps: int, steps_per_copy: float, *, may_stop_early: bool = False) -> bool:
-    """Whether copies that all start at step 0 would cover the parts of an episode unevenly.
+    """Whether the episode is so long that the copies of the environment should start at different steps.
 
-    With `may_stop_early`, a time budget may end the run before a copy has taken its steps.
+    `may_stop_early` means that a time budget may end the run before each copy has taken `steps_per_copy`.
     """
     return episode_steps > min(steps_per_copy, ORDINARY_EPISODE if may_stop_early else LONG_EPISODE)
 
 
 def forgets_earlier_parts(env: EnvSettings, agent: Any, schedule: ScheduleSettings) -> bool:
-    """Whether each update would see only one part of a long episode, as with one copy and no replay.
+    """Whether each update would see only a short stretch of a long episode, so the agent forgets the rest.
 
-    It returns False for a run that is far too short to reach the episode's other parts.
+    That happens with a single environment and no replay. The result is False if the run is too short to get
+    halfway through the episode.
     """
     length = env.episode_steps or 0
     if env.num_envs > 1 or not isinstance(agent, RolloutAgentSettings):
@@ -61,7 +67,10 @@ def forgets_earlier_parts(env: EnvSettings, agent: Any, schedule: ScheduleSettin
 
 
 def planned_spread(env: EnvSettings, agent: Any, schedule: ScheduleSettings) -> Spread:
-    """Decides where in a long episode a new run's copies start. `agent` is the preset's `agent` section."""
+    """For a new run, chooses the step of a long episode at which each copy of the environment starts.
+
+    `agent` is the preset's `agent` section.
+    """
     length = env.episode_steps or 0
     if forgets_earlier_parts(env, agent, schedule):
         log.warning(
@@ -98,7 +107,10 @@ def is_trial(episode_steps: int, run_steps: int) -> bool:
 
 
 def _how_to_divide(env: EnvSettings) -> str | None:
-    """Returns advice on how to allow several instances of a batched environment, or None if they work."""
+    """Returns None if several instances of this batched environment can be created.
+
+    Otherwise returns advice on how to make that possible.
+    """
     if given_instance(env.level) is not None:
         return "give its class or a function in place of the instance"
     if env.shared_state == "none" or is_bundled(env):
@@ -107,18 +119,23 @@ def _how_to_divide(env: EnvSettings) -> str | None:
 
 
 class SpreadCollector(Collector):
-    """A collector whose copies first skip to their starts. It also tracks which steps training has covered.
+    """A collector that first advances each copy of the environment to its own starting step.
 
-    A copy's age is the number of steps in its current episode, skipped ones included.
+    It also tracks which steps of an episode training has covered. A copy's age is the number of steps in its
+    current episode, skipped ones included.
     """
 
     def __init__(self, environments: VectorEnvironment, env: EnvSettings, spread: Spread) -> None:
         super().__init__(environments)
-        self._env, self._episode_steps = env, spread.episode_steps  # 0 if the starts are not spread
+        # `_episode_steps` is 0 if all copies of the environment start at step 0.
+        self._env, self._episode_steps = env, spread.episode_steps
         self.to_skip = spread.starts(env.num_envs)
-        self._skipped = np.zeros(env.num_envs, np.int64)  # steps skipped in each copy's current episode
-        self._longest: float = 0  # the length of the longest past episode with no skipped steps
-        # For each past episode with skipped steps: the ages at which training on it began and ended.
+        # For each environment, the number of steps that were skipped in its current episode.
+        self._skipped = np.zeros(env.num_envs, np.int64)
+        # The length of the longest past episode that was trained on from its first step.
+        self._longest: float = 0
+        # For each past episode whose beginning was skipped: the [start, stop) range of its steps that
+        # training covered.
         self._trained_ages: list[list[int]] = []
 
     @property
@@ -126,19 +143,23 @@ class SpreadCollector(Collector):
         return (self.steps - self._began_at) // len(self._began_at)
 
     def skip_to_starts(self, budget_seconds: float | None) -> Iterator[None]:
-        """Plays the copies to their starts, and yields every so often so that the caller can stop.
+        """Advances each environment to its starting step, yielding at intervals so the caller can stop.
 
-        This is needed in a new run, and after a resume that could not restore the copies.
+        This is needed in a new run, and after a resume that could not restore the environments' state.
         """
         deadline = time.monotonic() + _SKIPPING_SHARE * (budget_seconds or math.inf)
-        may_skip = not (self._env.resume == "restart" and self.steps)  # `resume: restart` starts at step 0
+        # With `resume: restart`, a resumed run begins its episodes at step 0, so it skips nothing.
+        may_skip = not (self._env.resume == "restart" and self.steps)
         while may_skip and self.to_skip.any() and time.monotonic() <= deadline:
             self.skip()
             yield
         self.to_skip[:] = 0
 
     def skip(self) -> None:
-        """Plays the next batch of `to_skip`. The steps count only towards an episode's length and return."""
+        """Plays up to SKIPPED_AT_ONCE of the steps that each environment still has to skip.
+
+        These steps count towards the episode's length and return, but are not training steps.
+        """
         try:
             self.environments.observe()
             skipped = self.environments.skip(np.minimum(self.to_skip, SKIPPED_AT_ONCE))
@@ -163,11 +184,12 @@ class SpreadCollector(Collector):
     def _restart_episodes(self, copies: np.ndarray) -> None:
         places = (self._ages + self.to_skip)[copies]
         self._begin_episodes(copies)
-        if self._episode_steps:  # restarted copies must skip ahead to the age that they had reached
+        if self._episode_steps:
+            # A restarted environment must skip ahead to the step that it had reached in its episode.
             self.to_skip[copies] = places
 
     def warn_of_uncovered_steps(self, last: Evaluation | None) -> None:
-        """Warns at a run's end if its copies, taken together, have not covered a whole episode."""
+        """Warns at the end of a run if training never reached some of an episode's steps."""
         env = self._env
         evaluated = last and not (last.cut_episodes or env.evaluation_kwargs) and last.mean_length
         length = int(self._episode_steps or env.episode_steps or evaluated or 0)
@@ -191,7 +213,8 @@ class SpreadCollector(Collector):
         if self._episode_steps and env.batched and env.num_envs > MOST_GROUPS:
             return f"Train for longer, or set env.num_envs to {MOST_GROUPS}"
         if env.episode_steps is None and (self._ages == self.steps // env.num_envs).all():
-            return f"Set env.episode_steps to {length:,}"  # the length was not known in advance
+            # The episode length was not known in advance, so all environments started at step 0.
+            return f"Set env.episode_steps to {length:,}"
         return "Train for longer, or set env.num_envs to 1 and use an agent with replay, such as DQN or SAC"
 
     def get_state(self) -> dict[str, Any]:

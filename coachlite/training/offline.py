@@ -28,10 +28,10 @@ _EPISODES_ON_RECORD = 200
 
 
 class DatasetLearner(Learner):
-    """Learns from a dataset alone. A step is an update.
+    """Learns from a dataset, with no environment. Each step of the run is one gradient update.
 
-    Updates are grouped into numbered blocks. A block's number decides its minibatches and learning rates,
-    so the weights are the same even if logging, saving or stopping splits a block.
+    Consecutive updates are grouped into blocks, whose minibatches and learning rates depend only on the
+    block's index. Pausing within a block to log, save or stop therefore does not change the weights.
     """
 
     def __init__(
@@ -54,7 +54,8 @@ class DatasetLearner(Learner):
 
     def begin(self, inherited: dict[str, Any]) -> None:
         agent, steps = self.agent, self.data.steps
-        if agent.normalizer and not agent.normalizer.count:  # a normaliser from `--init-from` is kept
+        # Fit the normaliser to the dataset, unless `--init-from` has loaded one that is already fitted.
+        if agent.normalizer and not agent.normalizer.count:
             for rows in self.pieces(self.rows):
                 agent.normalizer.update(scaled(steps["observation"][rows]))
         if agent.normalizes("reward"):
@@ -76,7 +77,7 @@ class DatasetLearner(Learner):
         }
 
     def reach(self, step: int) -> int:
-        """Returns the end of the block that holds `step`, which is as far as one compiled call can go."""
+        """Returns the step that ends the current block of updates. One compiled call cannot go past it."""
         return (step // self._block + 1) * self._block
 
     def learn(self, start: int, end: int) -> bool:
@@ -110,7 +111,7 @@ class DatasetLearner(Learner):
 
 
 def judge(agent: Any, learner: DatasetLearner) -> HeldOut | None:
-    """Scores the policy on any held-out episodes. Values are in the units of the dataset's rewards."""
+    """Scores the policy on the held-out episodes, if any. Value estimates are in unscaled reward units."""
     data, rows = learner.data, learner.held_out_rows
     sums: Counter[str] = Counter()
     counts: Counter[str] = Counter()

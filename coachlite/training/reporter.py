@@ -43,7 +43,7 @@ class Reporter:
     def __init__(self, agent: Algorithm, folder: RunFolder, summary: Summary, callbacks: Callbacks) -> None:
         self.agent, self.folder, self.summary, self.callbacks = agent, folder, summary, callbacks
         self.parameters = parameters = agent.tuning_parameters
-        # The run's clock counts the command's start-up, and the time that a resumed run has already taken.
+        # The run's elapsed time includes the command's start-up, and any time used before a resume.
         self.started_at = (parameters.started_at or time.monotonic()) - summary.wall_time
         self._unseen_info_keys = set(parameters.env.info_keys if parameters.env else ())
         self._schedule, self._stopped_by_callback = parameters.schedule, False
@@ -60,7 +60,8 @@ class Reporter:
     ) -> Iterator[None]:
         """Opens the logs and the progress display.
 
-        This truncates the logs to their length at the checkpoint, so call it only once all else is restored.
+        On a resume this truncates the logs to their length at the checkpoint, so restore everything else
+        first.
         """
         path, tensorboard = self.folder.path, self.parameters.visualization.tensorboard
         noting = self._noting_use
@@ -122,16 +123,17 @@ class Reporter:
 
     def _count_restart(self) -> None:
         self.summary.restarts += 1
-        self.summary.exact_resume = False  # a repeat of the run would not fail at the same step
+        # The run is no longer reproducible, since a rerun's environment would not crash at the same step.
+        self.summary.exact_resume = False
 
     def save_best(self, score: dict[str, Any]) -> None:
         self.folder.require_held()
         self.folder.checkpoints.save_best(self.agent._policy_state() | score)
 
     def save(self, training: dict[str, Any], *, updates: int, lacking: str | None) -> None:
-        """Writes a checkpoint with the policy, the trainer's state and the reporter's own.
+        """Writes a checkpoint with the policy, the trainer's state and the reporter's state.
 
-        `lacking` names any state that the trainer could not get.
+        `lacking` describes any state that is missing from `training` because it could not be read.
         """
         self.folder.require_held()
         step, recorder = self.agent.step, self.recorder.get_state()
@@ -157,12 +159,14 @@ class Reporter:
         # If this checkpoint is incomplete, keep the previous one too, since a resume may fall back on it.
         keep = max(self._schedule.keep_checkpoints, 2 if lacking else 1)
         self.folder.checkpoints.save(step, self.agent._policy_state(), training, keep)
-        vars(self.summary).update(counts)  # after the save, so the summary always matches a checkpoint
+        # Update the counts only after the save succeeds, so that the summary always matches a checkpoint.
+        vars(self.summary).update(counts)
         self.folder.write_summary(self.summary)
 
     def set_state(self, saved: dict[str, Any]) -> None:
         self._stopped_by_callback = saved["stop_pending"]
-        self._unseen_info_keys.clear()  # do not warn: an episode before the resume may have had them
+        # Do not warn about missing `info_keys`, since an episode before the resume may have reported them.
+        self._unseen_info_keys.clear()
         for name in self.callbacks.set_state(saved["callbacks"]):
             self.mark_inexact(f"the state of {name} could not be saved. It starts afresh")
         if saved["lacking"] and self.summary.exact_resume:
@@ -171,7 +175,7 @@ class Reporter:
     # The methods below implement `run.stop()` and `run.log()`, which callbacks call.
 
     def _noting_use(self, function: Callable[..., None]) -> Callable[..., None]:
-        """Wraps one of `run`'s actions, so that calling it records that the callback had a side effect."""
+        """Wraps a function such as `run.stop`, so that a callback's use of it counts as a side effect."""
 
         def noted(*arguments: Any, **keywords: Any) -> None:
             self.callbacks.has_acted = True

@@ -31,7 +31,7 @@ class StartingState(NamedTuple):
 
 
 def restore(agent: Algorithm, members: Mapping[str, Algorithm], folder: RunFolder) -> StartingState:
-    """Chooses the checkpoint to resume, and loads its weights into `members`, each learning team's agent."""
+    """Chooses the checkpoint to resume from, and loads its weights into each learning team's agent."""
     try:
         policy, saved = folder.checkpoints.load_to_resume()
     except NoCheckpointError:
@@ -70,7 +70,8 @@ def _is_worth_going_back(agent: Algorithm, saved: dict[str, Any]) -> bool:
     summary, env = saved["summary"], agent.tuning_parameters.env
     if not (saved["lacking"] and summary["exact_resume"] and summary["status"] != "finished"):
         return False
-    # Go back to step 0 only after a failed step or callback. A broken `get_state` would just fail again.
+    # With no earlier checkpoint, restart from step 0 only if an environment step or a callback failed. If the
+    # checkpoint is incomplete because `get_state` is broken, the same would just happen again.
     may_begin_anew = (saved["amid_step"] or saved["amid_callback"]) and _can_repeat_from_start(agent, summary)
     return (env is None or env.resume == "auto") and (saved["follows"] is not None or may_begin_anew)
 
@@ -78,7 +79,8 @@ def _is_worth_going_back(agent: Algorithm, saved: dict[str, Any]) -> bool:
 def _can_repeat_from_start(agent: Algorithm, summary: dict[str, Any]) -> bool:
     """Whether starting again from step 0 would repeat the run exactly.
 
-    It might not if the user passed instances, or if the agent has already trained or used `--init-from`.
+    It might not if the environment or a callback was passed as an instance, which cannot be made afresh. The
+    same goes for an agent that has already trained in this process, or that used `--init-from`.
     """
     parameters = agent.tuning_parameters
     callbacks = [imports.resolve(entry.type) for entry in parameters.callbacks]
@@ -99,7 +101,7 @@ def _load(
 
 
 def _with_best(summary: Summary, folder: RunFolder) -> Summary:
-    """Takes the best scores from the best checkpoint, which may be newer than the one that is resumed."""
+    """Updates the summary's best scores from the `best` checkpoint, which may be newer than the summary."""
     try:
         best = folder.checkpoints.load_policy("best")
     except PresetError:

@@ -23,11 +23,15 @@ from coachlite.runs.folder import RunFolder
 
 Data = dict[str, Any]
 
-_CHOICES = {"type", "policy_value", "shape"}  # bundled agents' text settings, which are safe to share
+# The bundled agents' settings whose values are text. These hold no secrets, so they can be shared.
+_CHOICES = {"type", "policy_value", "shape"}
 
 
 def shareable_preset(preset: Data, disclose: Sequence[str]) -> Data:
-    """Withholds a preset's private values. File paths in `imports` become module names, to hide folders."""
+    """Returns the preset with its private values withheld.
+
+    File paths in `imports` are replaced by module names, so that they do not reveal the user's folders.
+    """
     shared = shareable(preset, disclose, [*_own_settings(preset), *_own_agents_text(preset)])
     if isinstance(entries := preset.get("imports"), list) and "imports" not in disclose:
         shared["imports"] = [module_name(entry) if is_path(entry) else entry for entry in map(str, entries)]
@@ -35,7 +39,10 @@ def shareable_preset(preset: Data, disclose: Sequence[str]) -> Data:
 
 
 def _own_settings(preset: Data) -> list[str]:
-    """Returns the keys that user-defined types add. They are withheld, as they may hold secrets."""
+    """Returns the preset keys that are specific to a user-defined environment, exploration or memory.
+
+    Their values are withheld, as they may hold secrets.
+    """
     keys = []
     for name, registry in ("env", ENV_TYPES), ("exploration", EXPLORATIONS), ("memory", MEMORIES):
         section = preset.get(name)
@@ -48,14 +55,17 @@ def _own_settings(preset: Data) -> list[str]:
 
 
 def _own_agents_text(preset: Data) -> list[str]:
-    """Returns the keys of a user-defined agent whose values contain text."""
+    """Returns the keys of a user-defined agent's settings that contain text, which may be secret."""
     agents = (holder.get("agent") for holder in with_teams(preset))
     texts = (path for agent in agents for path, value in leaves(agent) if isinstance(value, str))
     return [f"agent.{path[0]}" for path in texts if path and _CHOICES.isdisjoint(path)]
 
 
 def disclosed_keys(parameters: TuningParameters) -> list[str]:
-    """Returns the keys that may be shared: `visualization.disclose`, and an agent's `Literal` choices."""
+    """Returns the preset keys whose values may be shared.
+
+    They are the keys in `visualization.disclose`, and agent settings whose value is a `Literal` option.
+    """
     agents = {f"teams.{name}.agent": learner.agent for name, learner in parameters.learners.items()}
     keys = list(parameters.visualization.disclose)
     for at, agent in ({"agent": parameters.agent} | agents).items():
@@ -77,7 +87,7 @@ def shareable_summary(summary: Data, disclose: Sequence[str]) -> Data:
 
 
 def shareable_policy(policy: Data, shared_preset: Data, disclose: Sequence[str]) -> Data:
-    """Returns a copy of a checkpoint's policy with private text withheld. The copy acts the same."""
+    """Returns a copy of a checkpoint's policy with private text withheld. Its actions are unaffected."""
     shared = copy.deepcopy(policy)
     if "evaluation" in shared:
         shared["evaluation"] = shareable(shared["evaluation"], disclose, at="summary.best_evaluation")
@@ -94,9 +104,9 @@ def shareable_policy(policy: Data, shared_preset: Data, disclose: Sequence[str])
 
 
 def write_uploads(run_dir: Path, target: Path, disclose: Sequence[str]) -> dict[str, Path]:
-    """Writes the files for a tracker, and returns them by their names in the upload.
+    """Writes the files to upload to MLflow or W&B into `target`, and maps their relative names to paths.
 
-    They are laid out as a run folder, so that `load_policy` can open a download.
+    The files are laid out as a run folder, so that `load_policy` can open them once they are downloaded.
     """
     run, summary = RunFolder(run_dir), run_dir / "summary.json"
     if not (run.preset.exists() and summary.exists()):

@@ -1,4 +1,4 @@
-"""The training loop: collect, learn, log, evaluate and save. It knows no algorithm."""
+"""The training loop, which is the same for every algorithm: collect, learn, log, evaluate and save."""
 
 import math
 import signal
@@ -20,10 +20,10 @@ if TYPE_CHECKING:  # these import TensorFlow, which the loop does not need
 
 
 class Trainer:
-    """Trains a learner for each team. A single agent is one team.
+    """Runs the training loop, with one learner for each team. A single agent counts as one team.
 
-    The learners are called once in each `period` steps. Offline training has no `actor`, and its steps are
-    updates.
+    The learners are called once every `period` steps. In offline training, `actor` is None and each step is
+    one gradient update.
     """
 
     def __init__(
@@ -47,8 +47,10 @@ class Trainer:
         self.total_steps = math.ceil(schedule.last_step / period) * period
         self.logs, self.saves = Every(schedule.log_every), Every(schedule.checkpoint_every)
         self.saved_step: int | None = None  # the step of the last checkpoint that was saved or resumed
-        self.is_amid_learning = False  # a half-updated learner must not be saved
-        self._policies_expire: float = 0  # the step at which the actor needs new policies
+        # True while the learners are updating. No checkpoint may be saved then, as it would be inconsistent.
+        self.is_amid_learning = False
+        # The step at which the actor must next get fresh policies from the learners.
+        self._policies_expire: float = 0
 
     @property
     def updates(self) -> int:
@@ -61,11 +63,13 @@ class Trainer:
     def train(self) -> str:
         """Trains until there is a reason to stop, and returns that reason.
 
-        The step counters alone decide which task is due, so a resumed run continues with any pending task.
+        Whether to learn, log, evaluate or save depends only on saved step counters. A resumed run therefore
+        carries out whatever was still due when it stopped.
         """
         while True:
             step = self.agent.step
-            # With many copies, one step may complete several periods, or overshoot the end of the run.
+            # With many parallel environments, the step counter can jump by several `period`s at once, or past
+            # the end of the run.
             while self.period_start + self.period <= min(step, self.total_steps):
                 self.learn()
                 if self.budget and self.budget.is_spent() and self.period_start < self.total_steps:
@@ -85,7 +89,7 @@ class Trainer:
             self.collect()
 
     def collect(self) -> None:
-        """Steps every copy once, and gives each learner its team's transitions."""
+        """Steps all environments once, and gives each learner its team's transitions."""
         actor = self.actor
         if actor is None:  # offline: advance by as many updates as one compiled call can make
             due = min(self.total_steps, self.logs.next, self.saves.next, self.evaluations.cadence.next)
@@ -118,7 +122,9 @@ class Trainer:
         signals |= self.actor.signals() if self.actor else {}
         signals |= by_team({team: learner.data_signals() for team, learner in self.learners.items()})
         self.reporter.recorder.signals(self.agent.step, signals)
-        self.logs.done_at(self.agent.step)  # first, so that a callback's failure does not repeat the row
+        # Mark the log as done before calling callbacks, so that a resume does not write the same rows again
+        # if a callback fails.
+        self.logs.done_at(self.agent.step)
         self.reporter.callbacks.deliver()
 
     def stop_reason(self) -> str | None:
@@ -131,7 +137,7 @@ class Trainer:
         return self.reporter.stop_reason() or ("max_seconds" if is_late else None)
 
     def finish(self) -> None:
-        """Logs the last signals, and plays the closing evaluation."""
+        """Logs the last signals, and runs the final evaluation."""
         if self.logs.last != self.agent.step:
             self.log()
         self.evaluations.at_end(close_training_copies=self.actor.release if self.actor else None)
@@ -173,8 +179,11 @@ class Trainer:
         streams = get_global_random()
         if self.actor and (why := self.actor.set_state(saved["actor"])):
             self.reporter.mark_inexact(why)
-        # If the run was saved during a failed step, that step may have advanced the global random streams.
-        # Replaying the episode has just repaired the streams that the environment seeds, so keep those.
+        # If the checkpoint was saved after an environment step failed, that step may have advanced the global
+        # random generators before they were saved. Restoring the actor has just replayed the episode, which
+        # gives the right state to any generator that the environment seeds. Prefer that state to the saved
+        # one.
         replayed = changed_streams(streams, get_global_random()) if saved["amid_step"] else {}
         self.reporter.set_state(saved)
-        set_global_random(saved["global_random"] | replayed)  # last, since restoring draws random numbers
+        # Restore the global generators last, since restoring the other state draws random numbers.
+        set_global_random(saved["global_random"] | replayed)

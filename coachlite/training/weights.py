@@ -10,9 +10,10 @@ State = dict[str, Any]
 
 
 class Weights:
-    """Finds an agent's stateful parts among its attributes, so that an algorithm cannot forget to save one.
+    """Saves and loads an agent's networks, optimisers and variables.
 
-    The parts named in `acts_with` go into a checkpoint's policy, and the others into its training state.
+    It finds them by scanning the agent's attributes, so that an algorithm cannot forget to save one. Those
+    named in the agent's `acts_with` go into a checkpoint's policy, and the others into its training state.
     """
 
     def __init__(self, agent: Any) -> None:
@@ -30,7 +31,7 @@ class Weights:
         return {name: part for name, part in self.parts().items() if isinstance(part, Parameters)}
 
     def require_all_saved(self) -> None:
-        """Refuses an agent that holds a bare Keras model or optimiser, which a checkpoint would leave out."""
+        """Raises if the agent has an unwrapped Keras model or optimiser, which checkpoints would miss."""
         models = [network.model for network in self.networks().values() if isinstance(network, Network)]
         saved = {id(variable) for model in models for variable in model.variables}
         for name, value in vars(self.agent).items():
@@ -45,7 +46,8 @@ class Weights:
 
     def _network_settings(self) -> State:
         """Returns the settings that must match for stored weights to compute the same function."""
-        settings = self.agent.network_settings.model_dump(exclude={"sequence_steps"})  # affects only training
+        # `sequence_steps` is left out because it affects only training.
+        settings = self.agent.network_settings.model_dump(exclude={"sequence_steps"})
         network = {f"network.{key}": value for key, value in settings.items()}
         rules = {"normalization": self.agent.tuning_parameters.normalization} if self.agent.normalizer else {}
         return network | {"env.normalize_observation": self.agent.normalizer is not None} | rules

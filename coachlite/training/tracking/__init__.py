@@ -1,1 +1,1 @@
-"""MLflow and Weights & Biases: a callback in the trainer, and a process that talks to the library."""
+"""Logging runs to MLflow and Weights & Biases, through a callback and a subprocess that uploads."""

@@ -23,9 +23,11 @@ from coachlite.system.process import reserve_stdout
 from coachlite.system.signals import STOP_SIGNALS
 from coachlite.training.shareable import write_uploads
 
-_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 300.0  # between uploads; doubled after each failure
+# The pause between uploads. It doubles after each failure, up to the longest pause.
+_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 1.0, 300.0
 _POINTS_AT_ONCE = 100
-# This process exits at most this long after the trainer is killed, or after the summary arrives.
+# This process exits within `_ORPHAN_SECONDS` if the trainer is killed, and within `_ENDING_SECONDS` of
+# receiving the run's summary.
 _ORPHAN_SECONDS, _ENDING_SECONDS = 20, 300
 
 
@@ -63,7 +65,9 @@ class Sender:
             self._succeeds(self._finish)
 
     def _catch_up(self) -> None:
-        if self._run is None:  # no timeout here, since importing and creating a local store are slow
+        # This call does not go through `_timed`, since importing the library and creating its local database
+        # are normally slow.
+        if self._run is None:
             self._run = importlib.import_module(f"{__package__}.to_{self._library}").TrackedRun(self._start)
         if not self._is_open:
             self._reply("info", self._timed(self._run.open))
@@ -78,7 +82,8 @@ class Sender:
             files: dict[str, Path] = {}
             try:
                 files = write_uploads(Path(self._start["run_dir"]), Path(folder), self._start["disclose"])
-            finally:  # the tracked run must end, even without its files
+            finally:
+                # Mark the run as ended in MLflow or W&B, even if its files could not be prepared.
                 self._run.finish(self._summary, files)
 
     def _succeeds(self, action: Callable[[], None]) -> bool:
@@ -112,7 +117,9 @@ class Sender:
 
 
 if __name__ == "__main__":
-    for number in STOP_SIGNALS:  # a scheduler signals every process, but this one must still send the summary
+    # Ignore stop signals. A job scheduler sends them to every process, and this one must stay alive to upload
+    # the summary.
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     with reserve_stdout() as replies:
         Sender(sys.argv[1], float(sys.argv[2]), replies).run()

@@ -1,4 +1,4 @@
-"""A run in MLflow."""
+"""Logging a run to MLflow."""
 
 import contextlib
 import json
@@ -13,7 +13,8 @@ from mlflow import MlflowClient, MlflowException
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.utils.time import get_current_time_millis
 
-_ID_TAG = "coachlite.id"  # coachlite's id for the run is a tag, since the server chooses MLflow's own id
+# MLflow's server chooses its own run ids, so coachlite's id for the run is stored in this tag.
+_ID_TAG = "coachlite.id"
 _STATUSES = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 _LONGEST_NAME, _LONGEST_VALUE = 250, 6000
 
@@ -44,10 +45,12 @@ def _as_text(value: Any) -> str:
 class TrackedRun:
     def __init__(self, start: dict[str, Any]) -> None:
         self._start, self._id = start, ""
-        self._known: set[tuple[str, int, float]] = set()  # points already in MLflow, which a resume must skip
+        # The (name, step, value) entries that MLflow already has, so that a resumed run does not repeat them.
+        self._known: set[tuple[str, int, float]] = set()
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # `Sender` does its own retries
         if not os.environ.get("MLFLOW_TRACKING_URI"):
-            with contextlib.suppress(OSError):  # MLflow's local store is in the run's first working directory
+            # MLflow's local database is in the working directory in which the run began.
+            with contextlib.suppress(OSError):
                 os.chdir(start["working_dir"])
         self._client = MlflowClient(start["settings"]["tracking_uri"])
 
@@ -69,7 +72,8 @@ class TrackedRun:
 
     def _experiment(self) -> str:
         name = self._start["settings"]["experiment"] or os.environ.get("MLFLOW_EXPERIMENT_NAME")
-        if not name and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")):  # set by `set_experiment`
+        # `mlflow.set_experiment` sets this environment variable.
+        if not name and (chosen := os.environ.get("MLFLOW_EXPERIMENT_ID")):
             return chosen
         name = name or "coachlite"
         if not self._client.get_experiment_by_name(name):
@@ -81,7 +85,10 @@ class TrackedRun:
         return self._client.get_experiment_by_name(name).experiment_id
 
     def _log_preset(self, stored: dict[str, str], tags: dict[str, str]) -> None:
-        """Logs the preset as parameters. MLflow cannot change one, so a resume logs new values as tags."""
+        """Logs the preset's settings as MLflow parameters.
+
+        MLflow parameters cannot be changed, so a setting that changes on a resume is logged as a tag.
+        """
         params, changes = [], []
         for key, value in _flattened(self._start["preset"], "", ".").items():
             name, tag, text = accepted(key), accepted(f"resumed.{key}"), _as_text(value)
@@ -102,7 +109,10 @@ class TrackedRun:
         )
 
     def finish(self, summary: dict[str, Any], files: dict[str, Path]) -> None:
-        """Ends the run and uploads its files. The summary's numbers become metrics, and its text tags."""
+        """Ends the run and uploads its files.
+
+        Numbers in the summary are logged as metrics, and text values as tags.
+        """
         metrics, tags, now = [], [], get_current_time_millis()
         for name, value in _flattened(summary, "summary/", "/").items():
             if type(value) in (int, float):

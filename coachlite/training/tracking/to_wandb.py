@@ -1,4 +1,4 @@
-"""A run in Weights & Biases."""
+"""Logging a run to Weights & Biases."""
 
 import contextlib
 import os
@@ -8,11 +8,13 @@ from typing import Any
 
 import wandb
 
-# W&B's own step counter must always increase, but a resumed run can repeat steps. So the step is a metric.
+# W&B's own step counter must always increase, but a resumed run can repeat steps. So the training step is
+# logged as an ordinary metric with this name.
 _STEP = "global_step"
 _EXIT_CODES = {"finished": 0, "failed": 1, "interrupted": 255}  # 255 is W&B's code for Ctrl-C
 _LONGEST_NAME = 128
-# By default W&B uploads the host's name, the git remote, the command line, code, packages and the console.
+# These settings stop W&B from uploading the host's name, the git remote, the command line, code, the list of
+# packages and console output, as it does by default.
 _NO_METADATA: dict[str, Any] = {
     "console": "off",
     "host": "",
@@ -28,18 +30,19 @@ _NO_METADATA: dict[str, Any] = {
 
 
 def accepted(name: str) -> str:
-    """Returns the name with a prefix if it is reserved: the step's name, or one with a leading underscore."""
+    """Returns a metric name that is safe in W&B. `global_step` and names that start with `_` get a prefix."""
     return f"signal/{name}" if name.startswith("_") or name == _STEP else name
 
 
 class TrackedRun:
     def __init__(self, start: dict[str, Any]) -> None:
         self._start = start
-        os.environ.pop("WANDB_SERVICE", None)  # the user's program may have a W&B service of its own
+        # Do not connect to a W&B service process that the user's own program has started.
+        os.environ.pop("WANDB_SERVICE", None)
 
     def open(self) -> str:
         root = Path(wandb.setup(wandb.Settings(**_NO_METADATA)).settings.root_dir).absolute()
-        # W&B uploads any config-defaults.yaml that it finds in the working directory.
+        # Start in an empty folder, since W&B uploads any config-defaults.yaml in the working directory.
         with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
             self._run = run = self._init(root)
         run.define_metric(_STEP)

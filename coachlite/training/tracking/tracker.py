@@ -37,7 +37,8 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 LIBRARIES = ("mlflow", "wandb")
 PATIENCE_SECONDS = 20.0  # how long the server may take to answer before the user is warned
-# The longest wait for the last uploads. It is shorter after a signal, since Slurm kills a job 30 s later.
+# The longest wait for the last uploads. It is shorter after a stop signal, since Slurm kills a job 30 seconds
+# after sending one.
 ENDING_SECONDS, ENDING_SECONDS_AFTER_SIGNAL = 60.0, 20.0
 _NO_TELEMETRY = {"MLFLOW_DISABLE_TELEMETRY": "true", "WANDB_ERROR_REPORTING": "false"}
 _GROUP_SUBFOLDER = re.compile(r"(seed|trial)-[0-9]+|trials|confirmation")
@@ -63,7 +64,7 @@ def trackers_for(parameters: TuningParameters, request: StopRequest) -> list["Tr
 
 
 class Tracker:
-    """Sends a run to one library. Episodes are sent as means, since a run may have millions of them."""
+    """Sends a run's metrics to MLflow or W&B. Episodes are averaged, since a run may have millions."""
 
     def __init__(
         self, library: str, settings: dict[str, Any], request: StopRequest, disclose: Sequence[str] = ()
@@ -93,7 +94,8 @@ class Tracker:
                 stdout=subprocess.PIPE,
                 stderr=None if log.isEnabledFor(logging.DEBUG) else subprocess.DEVNULL,
                 env=_NO_TELEMETRY | os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-                start_new_session=True,  # with no terminal, nothing can ask for a login
+                # Detach from the terminal, so that the library cannot prompt for a login.
+                start_new_session=True,
             )
         except (OSError, PresetError) as error:
             self._warn(f"could not start: {error}")
@@ -165,14 +167,14 @@ class Tracker:
         self._log_replies()
 
     def _write_lines(self, pipe: IO[bytes]) -> None:
-        """Writes queued messages to the sender. It runs in a thread, since a full pipe blocks the writer."""
+        """Writes queued messages to the subprocess. It runs in a thread, since a full pipe would block."""
         with contextlib.suppress(OSError), pipe:
             while line := self._lines.get():
                 pipe.write(line)
                 pipe.flush()
 
     def _log_replies(self) -> None:
-        """Logs the sender's replies, which say where the run is tracked and what went wrong."""
+        """Logs the subprocess's replies, which give the tracked run's location or report a problem."""
         if self._process and self._process.stdout:
             with contextlib.suppress(BlockingIOError):
                 for line in os.read(self._process.stdout.fileno(), 65536).splitlines():
@@ -195,7 +197,10 @@ class Tracker:
 
 
 def _with_cuts_marked(summary: dict[str, Any]) -> dict[str, Any]:
-    """Adds `_cut` to the name of an evaluation with cut episodes, so it is not ranked with complete ones."""
+    """Appends `_cut` to the key of each evaluation in the summary whose episodes were stopped early.
+
+    This keeps MLflow or W&B from ranking its score alongside those of complete evaluations.
+    """
     return {
         f"{name}_cut" if isinstance(value, dict) and value.get("cut_episodes") else name: value
         for name, value in summary.items()
@@ -203,7 +208,7 @@ def _with_cuts_marked(summary: dict[str, Any]) -> dict[str, Any]:
 
 
 def _identity(folder: RunFolder) -> dict[str, Any]:
-    """Returns the tracked run's id, name and group from the run folder, and creates them the first time."""
+    """Returns the run's id, name and group for MLflow or W&B. The first call saves them in the run folder."""
     file = folder.path / TRACKING_FILE
     if not file.exists():
         name = _name_of(folder.path)
@@ -214,7 +219,11 @@ def _identity(folder: RunFolder) -> dict[str, Any]:
 
 
 def _name_of(path: Path) -> str:
-    """Names the run by its path from the working directory or, if it is elsewhere, from its top folder."""
+    """Returns the run's name for MLflow or W&B, which is its path relative to the working directory.
+
+    A run elsewhere is named after its folder. For a seed or trial, that name starts with the folder of the
+    whole group, as in `study/trials/trial-3`.
+    """
     path, here = Path(os.path.normpath(path)), Path.cwd()
     if path.is_relative_to(here) and here != here.parent:
         return "/".join(path.relative_to(here).parts).removeprefix(f"{EXPERIMENTS}/") or path.name
