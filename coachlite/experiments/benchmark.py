@@ -1,4 +1,4 @@
-"""Scoring presets against their `expect`, and an agent's defaults on the task suite."""
+"""Benchmarks presets against their `expect` sections, or an agent's defaults on the task suite."""
 
 import itertools
 import re
@@ -39,7 +39,8 @@ from coachlite.runs.folder import RunFolder
 from coachlite.runs.results import Episode
 
 SCORED_STEPS = 20_000  # a policy is scored over this many steps, rounded up to whole episodes
-_COPIES = 20  # a constant action plays this many episodes at once, which is faster than one at a time
+# For speed, a constant action is evaluated in this many copies of the environment at once.
+_COPIES = 20
 _MARKUP = re.compile(r"[\\|<>\[\]*`$~&]|\b_|_\b")  # the characters that need escaping in Markdown
 
 
@@ -77,7 +78,8 @@ class _Cost:
 @dataclass(frozen=True)
 class PresetResult(_Cost):
     preset: str
-    returns: list[float | None]  # each seed's final return, or None if the seed failed or was cut off
+    # Each seed's final return. It is None if the seed failed or its evaluation was cut off.
+    returns: list[float | None]
     median_return: float | None
     min_return: float | None
     passed: bool
@@ -153,7 +155,7 @@ def suite_medians(results: list[TaskResult]) -> str:
 
 
 class _Unpadded(Policy):
-    """Removes a set's padding from a baseline's inputs, so that padding cannot change the return."""
+    """Wraps a baseline policy, and strips the padding from observed sets so that it cannot affect actions."""
 
     def __init__(self, baseline: Policy) -> None:
         super().__init__(baseline.spaces)
@@ -164,7 +166,7 @@ class _Unpadded(Policy):
 
 
 class _Task:
-    """Plays episodes in copies of a task, which are wrapped with a preset's default settings."""
+    """Plays episodes in `count` copies of a task's environment, with the default `env` settings."""
 
     def __init__(self, level: Any, action_selects: str | None, count: int = 1) -> None:
         """`level` is an environment, or a function that makes each of the `count` copies."""
@@ -191,10 +193,10 @@ class _Task:
 
 
 class Scale:
-    """Converts a task's returns to scores, on which the task's reference policy gets 1.
+    """Converts a task's returns to scores.
 
-    The better of random play and the best constant action gets 0. Every policy plays the same episodes, and
-    the constant action is chosen on separate episodes.
+    The task's reference policy scores 1. Random play or the best constant action, whichever is better, scores
+    0. Every policy is scored on the same episodes. The constant action is chosen on other episodes.
     """
 
     def __init__(self, task: Callable[[], Any], steps: int = SCORED_STEPS) -> None:
@@ -210,7 +212,8 @@ class Scale:
         self.seeds, others = range(count), range(count, count + max(count // 10, 2))
         self.reference_return = statistics.fmean(returns)
 
-        # A batch pads its smaller sets, which would change the item that a constant index selects.
+        # If the action selects an item of a set, episodes are played one at a time. In a batch, the smaller
+        # sets are padded, which would change the item that a constant action selects.
         batched = self._task if selects else _Task(task, None, _COPIES)
 
         def constant_return(action: np.ndarray, seeds: range) -> float:
@@ -224,7 +227,10 @@ class Scale:
         self.baseline_return = max(random_return, constant_return(self.constant, self.seeds))
 
     def score(self, policy: Any, env: Any = None) -> float:
-        """Scores a run's policy or a rule. Pass `env` to play a version of the task with other spaces."""
+        """Scores a trained policy, or a function from observation to action.
+
+        Pass `env` to play a variant of the task that has different observation or action spaces.
+        """
         task = _Task(env, getattr(env, "action_selects", None)) if env else self._task
         player = WithOwnFilters(policy) if isinstance(policy, Policy) else policy
         return self.of_return(task.mean_return(player, self.seeds))
@@ -239,7 +245,7 @@ def run_suite(
     """Trains the agent with its defaults on the named tasks, or else on every task that it supports."""
     if fixed := [key for key in ("seed", "env.level", "agent.type") if key in overrides]:
         raise PresetError(f"--set: the suite sets {fixed[0]} itself, from --seeds, --suite and the tasks.")
-    # `Auto` has no class, so `ON_POLICY` is checked instead. Both support every kind of action.
+    # `Auto` has no agent class, so the class of `ON_POLICY` stands in for it. Both take every kind of action.
     agent_class = class_named("agent", ON_POLICY if is_auto_name(agent) else agent)
     if agent_class.learns_offline:
         raise PresetError(f"--suite: {agent} learns from a dataset, and the suite's tasks have none.")

@@ -79,13 +79,16 @@ class Behaviour(Exploration):
         return output.likelihood(action)[0] if isinstance(output, Scores) else math.nan
 
     def _noise_range(self, intended: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns the noisy action's mean, and its Gaussian CDF at the lower and upper action bounds."""
+        """Returns the centre of the Gaussian noise, and that Gaussian's CDF at the two action bounds."""
         bound = 1.0 if self.actions.is_bounded else np.inf
         centre = np.clip(intended.astype(float), -bound, bound)
         return centre, ndtr((-bound - centre) / self.noise), ndtr((bound - centre) / self.noise)
 
     def _with_noise(self, intended: np.ndarray) -> np.ndarray:
-        """Adds truncated Gaussian noise. With clipping instead, actions on a bound would have no density."""
+        """Adds noise from a Gaussian that is truncated at the action bounds.
+
+        Clipping an ordinary Gaussian would not do: an action clipped to a bound has no probability density.
+        """
         centre, low, high = self._noise_range(intended)
         return (centre + self.noise * ndtri(self.rng.uniform(low, high))).astype(np.float32)
 
@@ -104,7 +107,7 @@ class Behaviour(Exploration):
 
 
 def _unit_volume(actions: Any) -> float:
-    """Returns the volume of a unit cube of encoded actions, in the environment's units.
+    """Returns the divisor that converts a density of encoded actions to the environment's units.
 
     The result is NaN if the actions have no density, because they are rounded or clipped.
     """
@@ -187,7 +190,10 @@ class DatasetWriter:
         )
 
     def end_episode(self) -> None:
-        """Writes the steps since the last reset. Ctrl-C is delayed, as a partial write corrupts the file."""
+        """Writes the steps since the last reset.
+
+        Ctrl-C takes effect only after the write, since a partial write would corrupt the file.
+        """
         request = StopRequest()
         try:
             with request.listening():
@@ -296,7 +302,9 @@ def _reserve(path: Path, count: int) -> None:
         with path.open("ab") as file:
             for start in range(0, count, _BLOCK_BYTES):
                 file.write(bytes(min(_BLOCK_BYTES, count - start)))
-        keeps_padding = size > 0  # HDF5 rejects a new file as damaged unless the file is empty
+        # If the file was empty, the zeros are removed again: HDF5 would reject a file of only zeros as
+        # damaged.
+        keeps_padding = size > 0
     finally:
         if not keeps_padding:
             os.truncate(path, size)
@@ -310,7 +318,8 @@ def _stacked(space: Any, values: Any) -> Any:
         return tuple(_stacked(inner, [value[index] for value in values]) for index, inner in enumerate(space))
     given = np.array([np.reshape(value, space.shape) for value in values])
     stored = given.astype(space.dtype)
-    # Pixel values may be rounded down safely, since an earlier check refuses images on a wrong scale.
+    # Pixel values may lose their fractions here. That is safe, because an earlier check refuses images on the
+    # wrong scale, such as 0 to 1.
     is_image = space.dtype == np.uint8 and len(space.shape) > 1
     if stored.dtype.kind != "f" and not np.array_equal(stored, np.floor(given) if is_image else given):
         raise PresetError(

@@ -43,7 +43,8 @@ from coachlite.runs.folder import RunFolder
 from coachlite.training.shareable import shareable_preset
 
 _PAGE = Path(__file__).parent / "dashboard_page"
-_DIAGNOSIS_SECONDS = 30  # a running run is diagnosed at most this often, as that reads a checkpoint
+# A diagnosis reads a checkpoint, so a run that is still training is diagnosed at most this often.
+_DIAGNOSIS_SECONDS = 30
 
 
 def read_details(run: Run) -> dict[str, Any]:
@@ -81,7 +82,7 @@ def _curve(series: Series) -> dict[str, Any]:
     `logged` holds up to `MAX_POINTS` exact points, for tooltips. A longer series also gets `means`, which are
     the averaged points that the page draws.
     """
-    # A mean of finite numbers may overflow, and JSON has no infinity.
+    # `nan_to_num` is needed below because a mean of finite numbers can overflow, and JSON has no infinity.
     count = len(series.step)
     sample = np.linspace(0, count - 1, min(count, MAX_POINTS)).round().astype(int)
     curve = {
@@ -130,7 +131,8 @@ class Runs:
         """Returns an up-to-date overview of each run."""
         known = [self._refresh(run, group.name) for group in groups_under(self.folder) for run in group.runs]
         kpis = last_kpis([each.run for each in known])
-        # Colours follow the runs' age, so that neither a new run nor a restart of the server changes them.
+        # The page assigns colours from the oldest run to the newest, so that a run keeps its colour when
+        # another run is added or the server restarts.
         by_age = sorted(known, key=lambda each: each.created)
         arrivals = {each.run.path: number for number, each in enumerate(by_age)}
         return [
@@ -173,14 +175,18 @@ class Runs:
                 "score": run.last_return,
                 "isCut": bool(evaluation and evaluation.cut_episodes),
             }
-            # The oldest file shows when the run began, since training never rewrites working_dir.txt.
+            # A run's oldest file shows when the run began, because at least one file, working_dir.txt, is
+            # written at the start and never again.
             created = min((file.st_ctime_ns for file in files.values()), default=math.inf)
             self._known[run_id] = _CachedRun(run, overview, created)
         return self._known[run_id]
 
 
 def _status(run: Run, files: dict[str, os.stat_result]) -> tuple[str, str]:
-    """Returns a run's status and the reason. `unfinished` becomes `killed`, `unknown` or `not started`."""
+    """Returns the status that the page shows for a run, and the reason for that status.
+
+    The status `unfinished` is replaced by a more specific one: `killed`, `unknown` or `not started`.
+    """
     status, reason = str(run.summary.status), str(run.summary.stop_reason or "")
     if status != "unfinished":
         return "stopped" if status == "interrupted" else status, "" if reason == "total_steps" else reason
@@ -218,7 +224,7 @@ def snapshot(runs: Runs) -> dict[str, Any]:
 
 
 class _Labels:
-    """Adds a number to a secret's placeholder, so that two different secrets still compare as different."""
+    """Numbers the placeholders that replace secrets, so that runs with different secrets still differ."""
 
     def __init__(self) -> None:
         self._originals: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
@@ -269,7 +275,8 @@ def page(runs: Runs, *, is_live: bool) -> str:
     from bokeh.resources import Resources
 
     template = jinja2.Template((_PAGE / "page.html").read_text("utf-8"), autoescape=True)
-    template.environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}  # also stops sorting keys
+    # Write compact JSON. This also replaces Jinja's default option, which would sort the keys.
+    template.environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return template.render(
         title=printable(runs.folder.resolve().name),
         style=(_PAGE / "page.css").read_text("utf-8"),
@@ -286,7 +293,10 @@ def _as_url(module: Path) -> str:
 
 
 def _empty_chart() -> Any:
-    """Builds the template of every chart. It has no titles, as Bokeh would read `$$x$$` in a name as TeX."""
+    """Builds the empty chart that the page copies for each signal.
+
+    The chart has no titles, because Bokeh would read `$$x$$` in a title as TeX.
+    """
     from bokeh.embed import json_item
     from bokeh.models import BasicTickFormatter, ColumnDataSource, NumeralTickFormatter
     from bokeh.plotting import figure

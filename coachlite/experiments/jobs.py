@@ -52,7 +52,8 @@ class Job:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     init_from: Path | None = None
     started_at: float | None = None  # when the time budget starts; by default, when the process starts
-    slot: int = 0  # a number that differs between the jobs that run at once
+    # Jobs that run at the same time get different numbers here. The number selects the job's GPU.
+    slot: int = 0
 
     @property
     def name(self) -> str:
@@ -88,7 +89,7 @@ Event = Standing | Evaluation | Message | Saved | Ended
 
 class JobProcess:
     def __init__(self, job: Job, bundle: tuple[Bundle, Path] | None = None) -> None:
-        """On a Ray node, `bundle` is the user's files and the folder to unpack them in."""
+        """`bundle` is given only on a Ray node. It holds the user's files, and where to unpack them."""
         context = get_context()
         self._connection, far_end = context.Pipe()
         self._process = context.Process(target=_serve, args=(far_end, job, bundle))
@@ -112,7 +113,7 @@ class JobProcess:
 
     def go_on(self) -> None:
         """Lets the job continue after a `Saved` event."""
-        with contextlib.suppress(OSError):  # `poll` reports a process that has died
+        with contextlib.suppress(OSError):  # if the process has died, `poll` will report that
             self._connection.send(None)
 
     def stop(self) -> None:
@@ -132,7 +133,8 @@ def _death(exit_code: int | None) -> Ended:
 
 @exiting_afterwards()
 def _serve(connection: Any, job: Job, bundle: tuple[Bundle, Path] | None) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # until training begins, there is nothing to save
+    # Let Ctrl-C end the process at once for now, since there is nothing to save until training begins.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     allow_ending_process()
     outlast_readers()
@@ -167,7 +169,10 @@ def work(job: Job) -> Ended:
 
 
 class _Reporter(logging.Handler):
-    """Sends a job's events to the parent process. If the parent has died, the job can still save its run."""
+    """Sends a job's events to the parent process.
+
+    A broken connection is ignored, so that the job can still save its run after the parent has died.
+    """
 
     def __init__(self, connection: Any, *, reports_saves: bool) -> None:
         super().__init__()
@@ -215,8 +220,8 @@ def require_independent_runs(factory: EnvFactory, jobs: int) -> None:
     if jobs < 2:
         return
     env, shared_state = factory.settings, factory.settings.shared_state
-    # `env.shared_state` may come from a test of copies with different constructor arguments. Two runs pass
-    # equal arguments to their copies, so the test is repeated with equal arguments.
+    # `env.shared_state` may have been measured on copies of the environment that had different constructor
+    # arguments. Separate runs pass the same arguments, so in that case test again with two identical copies.
     arguments_differ = shared_state != "machine" and (env.index_kwarg or env.evaluation_kwargs)
     if (shared_state is None or arguments_differ) and can_be_tried(env):
         shared_state = find_shared_state(factory, [CopyId(0, RunPhase.TRAIN)] * 2)
@@ -259,7 +264,8 @@ class JobPool:
             try:
                 for handle in self.running.values():
                     handle.stop()
-                while self.running and kind is not KeyboardInterrupt:  # a second Ctrl-C does not wait
+                # Wait for the jobs to save their runs, unless the user has pressed Ctrl-C a second time.
+                while self.running and kind is not KeyboardInterrupt:
                     list(self._poll())
             finally:
                 for handle in self.running.values():
@@ -268,7 +274,8 @@ class JobPool:
     def events(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, Event]]:
         """Runs the jobs and yields their events.
 
-        A job is taken from `jobs` only when a slot is free, so a generator can use the results so far.
+        The next job is taken from `jobs` only when it can start. So if `jobs` is a generator, it can choose
+        each job from the results so far.
         """
         waiting = iter(jobs)
         while True:
@@ -278,7 +285,8 @@ class JobPool:
             if not self.running:
                 return
             for job, event in self._poll():
-                self._raise_if_signalled()  # the signal may have killed jobs, which is not their failure
+                # Check for a signal first, so that a job that the signal killed is not reported as failed.
+                self._raise_if_signalled()
                 yield job, event
 
     def _start(self, job: Job) -> None:

@@ -25,7 +25,10 @@ SECONDS_TO_GET_READY = 0.5
 
 
 class Person:
-    """Shows each step in a window, and turns key presses into actions. At `fps` 0, steps wait for a key."""
+    """Shows each step in a window, and turns key presses into actions.
+
+    If `fps` is 0, the environment takes a step only when a key is pressed.
+    """
 
     def __init__(self, env: EnvironmentWrapper, fps: float | None) -> None:
         self.takes_turns = fps == 0

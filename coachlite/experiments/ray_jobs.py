@@ -38,12 +38,16 @@ def _flags() -> Any:
 
 
 class RayJob:
-    """A job that runs on a Ray node. Its preset must be plain data, as the node lacks the preset's files."""
+    """A job that runs on a Ray node.
+
+    The job's preset must be a dict and not a path, since the node does not have the preset's file.
+    """
 
     def __init__(self, job: Job) -> None:
         self._ray, self._job, self._folder = import_ray(), job, RunFolder(job.run_dir)
         self._stop_flag, self._is_stopping, self._losses = f"coachlite-stop-{uuid.uuid4()}", False, 0
-        self._bundle = self._ray.put(bundle_for(job))  # saves memory, as Ray's store can spill to disk
+        # The bundle is kept in Ray's object store to save memory, since that store can spill to disk.
+        self._bundle = self._ray.put(bundle_for(job))
         self._lock = contextlib.ExitStack()
         self._lock.enter_context(self._folder.locked())
         self._submit()
@@ -54,7 +58,8 @@ class RayJob:
         files = {name: ray.put((path / name).read_bytes()) for name in mirror.versions(path)}
         task = ray.remote(
             **resources_for(self._job, ray.nodes()),
-            max_retries=0,  # Ray's own retry would restart from the folder as it was first sent
+            # Ray's own retry would resend the original files, and so lose the newer checkpoints.
+            max_retries=0,
             _generator_backpressure_num_objects=_ITEMS_IN_FLIGHT,
         )(_on_node)
         self._stream = task.remote(self._job, self._bundle, files, self._stop_flag)
@@ -155,7 +160,8 @@ def resources_for(job: Job, nodes: list[dict[str, Any]]) -> dict[str, int]:
 
 def _wants_gpu(job: Job) -> bool:
     try:
-        parameters = job.load()  # a trial's values may change the size of its networks
+        # Load the job with its overrides, since they may change the networks' size and so the need for a GPU.
+        parameters = job.load()
         return wants_gpu(parameters.compute, parameters.learner)
     except PresetError:
         return False  # the job reports this error when it runs

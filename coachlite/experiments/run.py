@@ -123,7 +123,10 @@ def train(
 
 
 def _env_section(env: Any) -> dict[str, Any] | None:
-    """Builds a preset's `env` section. Arguments that YAML would alter, such as tuples, stay objects."""
+    """Builds a preset's `env` section.
+
+    A constructor argument that YAML cannot store exactly, such as a tuple, is wrapped in `PythonObject`.
+    """
     if env is None:
         return None
     section = dict(env) if isinstance(env, Mapping) else {"level": env}

@@ -56,7 +56,7 @@ class SeedRun:
 def final_evaluation(summary: Summary) -> Evaluation | None:
     """Returns the run's last evaluation, or plays a new evaluation if `stop_at_return` ended the run.
 
-    An evaluation that ends a run by being high overestimates the policy.
+    In that case the last evaluation is biased upwards, because the run stopped as soon as a score was high.
     """
     if summary.stop_reason != "stop_at_return":
         return summary.last_evaluation
@@ -86,7 +86,7 @@ def score_texts(
     cut_seeds: list[int],
     text: Callable[[float], str] = score_text,
 ) -> list[str]:
-    """Formats each seed's score. A seed with no score is shown as `cut` or `failed`."""
+    """Formats each seed's score. A missing score is `cut` if evaluation was cut off, or else `failed`."""
     return [
         text(score) if score is not None else "cut" if seed in cut_seeds else "failed"
         for seed, score in zip(seeds, scores, strict=True)
@@ -168,9 +168,10 @@ def _plan(
     init_from: str | None,
     slots: Slots,
 ) -> dict[Job, int]:
-    """Validates the preset, writes seeds.json, and returns a job for each waiting seed that has work left.
+    """Validates the preset, writes seeds.json, and returns a job for each seed in `waiting` with work left.
 
-    The preset is resolved only once, so all seeds share `Auto`'s plan and ignore later edits to the file.
+    The preset is loaded only once, so that every seed gets the same settings, even if `Auto` chooses them or
+    the user later edits the file.
     """
     path = group.path / SEEDS_FILE
     init_from = (read_record(path, FORMAT).get("init_from") if path.exists() else None) or init_from
@@ -178,7 +179,8 @@ def _plan(
     if preset is None and not stored:
         raise PresetError(f"{group.path} holds no run, so a preset is needed.")
     preset = preset or max(stored.values(), key=lambda file: file.stat().st_mtime).parent
-    # Prefer to load the preset for a seed that has begun, because resuming a seed refuses changed settings.
+    # If possible, load the preset as a seed that has already begun. Loading then resumes that seed, which
+    # raises an error if the settings have changed.
     first = min(waiting, key=lambda seed: (seed not in stored, _is_complete(group.seed(seed))))
     start = Path(init_from) if init_from else None
     parameters = Job(group.seed(first).path, preset, {**overrides, "seed": first}, start).load()

@@ -49,11 +49,12 @@ def require_return(preset: str, env: EnvSettings | None, schedule: ScheduleSetti
         )
 
 
-# A search space as study.json stores it. Each setting maps to `choices`, or `low`, `high`, `log` and `whole`.
+# A search space as study.json stores it. Each setting maps to a dict that has either the key `choices`, or
+# the keys `low`, `high`, `log` and `whole`.
 Space = dict[str, dict[str, Any]]
 
-# The default search varies whichever of the following keys the agent has. A key with a factor ranges
-# from the preset's value divided by that factor to the value multiplied by it.
+# The default search varies each key of `_FACTORS` and `_CHOICES` that the agent has. With a factor of 10, the
+# search ranges from a tenth of the preset's value to ten times that value.
 _FACTORS = {
     "agent.learning_rate": 10,
     "agent.batch_size": 4,
@@ -71,7 +72,10 @@ _CHOICES: dict[str, list[Any]] = {
 def search_space(
     search: Mapping[str, Dimension], settings: dict[str, Setting]
 ) -> tuple[Space, dict[str, Any]]:
-    """Returns the search space, and the preset's value for each searched key whose range contains it."""
+    """Returns the search space, and the preset's own values of the searched keys.
+
+    A value that lies outside the search space is left out.
+    """
     space: Space = {}
     own_values = {}
     for key, dimension in (search or _default_search(settings)).items():
@@ -82,7 +86,8 @@ def search_space(
             choices = list(dimension.choices or ())
             space[key] = {"choices": choices}
             if own in choices:
-                own_values[key] = choices[choices.index(own)]  # the choice may be 0 where `own` is 0.0
+                # Store the listed choice, whose type may differ: 0 and 0.0 are equal, but their JSON is not.
+                own_values[key] = choices[choices.index(own)]
             continue
         is_whole = setting.takes_whole_numbers(dimension)
         low, high = dimension.low, dimension.high
@@ -97,7 +102,8 @@ def search_space(
 def _default_search(settings: dict[str, Setting]) -> dict[str, Dimension]:
     search = {}
     for name in (*_FACTORS, *_CHOICES):
-        key = f"{name}.from" if f"{name}.from" in settings else name  # vary a schedule's start value
+        # If the setting follows a schedule, the search varies the schedule's starting value.
+        key = f"{name}.from" if f"{name}.from" in settings else name
         value = settings[key].value if key in settings else None
         if not isinstance(value, int | float):
             continue
@@ -135,7 +141,7 @@ def draw(trial: Any, space: Space) -> dict[str, Any]:
 
 
 class Study:
-    """A study's settings and folder. The constructor only reads and checks, and `opened` writes the files."""
+    """A study's settings and folder. The constructor writes nothing: the method `opened` does that."""
 
     def __init__(
         self,
@@ -226,7 +232,8 @@ class Study:
             return None
         if not (kpi := self.objective.kpi):
             return evaluation.mean_return
-        # A summed KPI that no step reported counts as 0. For a count of failures, 0 is the best score.
+        # A KPI that is summed over an episode counts as 0 if no step reported it. For example, an environment
+        # may report a failure only when one happens.
         mean = evaluation.kpis.get(kpi)
         return 0.0 if mean is None and self.parameters.env.kpis.get(kpi) == "sum" else mean
 
@@ -274,7 +281,8 @@ def _fixed_values(settings: dict[str, Setting], preset: dict[str, Any]) -> dict[
     """Returns the settings that affect a trial's score. A resumed study cannot change these settings."""
     values = {key: setting.value for key, setting in settings.items()}
     values |= {f"search.{key}": dimension for key, dimension in preset.get("search", {}).items()}
-    # Inner keys come first, so that an error names the innermost key that differs.
+    # The order is reversed to put nested keys before their parents, so that an error names the most specific
+    # key that differs.
     return dict(reversed(values.items())) | {
         key: preset[key] for key in ("seed", "normalization", "callbacks")
     }

@@ -39,7 +39,7 @@ class Trials:
     """Runs a study's trials. All trials use the preset's seed, so only the searched values differ."""
 
     def __init__(self, study: Study, record: Any) -> None:
-        """`record` is Optuna's study."""
+        """`study` is coachlite's `Study`, and `record` is the Optuna study that stores its trials."""
         self.study, self.record, self.optuna = study, record, study.optuna
         self.states = self.optuna.trial.TrialState
         self.open: dict[Job, Any] = {}  # Optuna's trial for each job that has no result yet
@@ -92,7 +92,8 @@ class Trials:
         # Trials are compared by evaluation number, since an evaluation's exact step depends on env.num_envs.
         period = self.study.parameters.schedule.evaluate_every or schedule.evaluate_every
         ordinal = evaluation.step // period
-        if ordinal not in self.record.trials[trial.number].intermediate_values:  # may repeat on resume
+        # A resumed trial may repeat an evaluation that it has already reported.
+        if ordinal not in self.record.trials[trial.number].intermediate_values:
             trial.report(score, ordinal)
         is_midway = SHARE_BEFORE_PRUNING <= evaluation.step / schedule.total_steps < 1
         return is_midway and not evaluation.reaches(schedule.stop_at_return) and trial.should_prune()
@@ -164,14 +165,16 @@ class Result:
     best_preset: str
     best_trial: int
     best_values: dict[str, Any]
-    search_return: float | None  # the best trial's return, which is optimistic as the best of many
+    # The best trial's return. It is optimistic, because picking the best of many trials favours lucky ones.
+    search_return: float | None
     confirmed_return: float | None  # the mean return over fresh seeds, or None if any seed failed
     confirmation_seeds: list[int]
     confirmation_returns: list[float | None]
     trials: list[Trial]
     objective: str  # `return`, or a KPI
     direction: str
-    # The next three fields are like the three fields of returns above, but hold the objective's values.
+    # The next three fields match `search_return`, `confirmed_return` and `confirmation_returns`, but measure
+    # the objective, which may be a KPI.
     search_score: float | None
     confirmed_score: float | None
     confirmation_scores: list[float | None]
@@ -240,7 +243,7 @@ def run_study(study: Study, slots: Slots) -> Result:
 
 
 def _best(trials: list[Trial], objective: Objective) -> Trial:
-    """Returns the best trial. Many trials may reach the maximum return, so the fewest steps break a tie."""
+    """Returns the best trial. Ties are common at the maximum return, and go to the trial with fewer steps."""
     if not (finished := [trial for trial in trials if trial.score is not None]):
         raise RunError(f"None of the {len(trials)} trials finished. The last failed with: {trials[-1].error}")
     if objective.kpi and not any(trial.score for trial in finished):
@@ -277,5 +280,6 @@ def _confirm(
     log.info("Confirming trial-%d on fresh seeds.", best.number)
     try:
         return train_to_score(preset, seeds, study.confirmation_folder(best.number).path, slots)
-    except JobsInterrupted as interruption:  # tell the user to resume the study's folder, not the seeds'
+    # The error must tell the user to resume the whole study, not just the confirmation runs.
+    except JobsInterrupted as interruption:
         raise JobsInterrupted(interruption.signal_number, study.folder.path) from None

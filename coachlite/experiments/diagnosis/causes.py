@@ -1,4 +1,4 @@
-"""Checks for the causes of poor learning, and the statistics of saved transitions that the checks use."""
+"""The checks that look for causes of poor learning, and the statistics that those checks need."""
 
 import math
 
@@ -17,32 +17,42 @@ from coachlite.experiments.diagnosis.record import (
 from coachlite.memories.minibatches import Columns
 from coachlite.policy.normalization import CLIP, LARGEST_RETURN
 
-LEAST_GAIN = 0.01  # an informative observation explains at least this share of an outcome's variance
-_LEAST_EVENTS = 100  # the regression needs this many unusual rewards or terminations
-_STEPS_AHEAD = 4, 16, 64  # the regression also predicts the sums of rewards over these numbers of steps
-_HIDDEN = 64  # the number of random features
-_MOST_PRODUCTS = 128  # the limit on features that multiply an observation's entry by an action's
+# The observation counts as informative if it explains at least this share of the variance of the rewards or
+# terminations that follow.
+LEAST_GAIN = 0.01
+# `observation_gain` needs at least this many steps that terminate or whose reward is not the median reward.
+_LEAST_EVENTS = 100
+# `observation_gain` also predicts the total reward over each of these numbers of steps ahead.
+_STEPS_AHEAD = 4, 16, 64
+_HIDDEN = 64  # the number of random ReLU features in the nonlinear regression
+# The largest number of regression features of the form `observation[i] * action[j]`.
+_MOST_PRODUCTS = 128
 _MOST_CHOICES = 8  # a discrete action with up to this many choices is one-hot encoded
 _FOLDS, _BLOCK = 2, 128  # the number of cross-validation folds, and of consecutive rows in one block
 _RIDGES = 1e-3, 0.1, 1.0  # the ridge penalties to try. Each is multiplied by the number of rows
 
-_RARE_IN_EPISODES, _RARE_IN_STEPS = 0.05, 0.002  # a reward is rare if it occurs in less than both shares
+# Rewards count as rare if their number is below both 5% of the episodes and 0.2% of the steps.
+_RARE_IN_EPISODES, _RARE_IN_STEPS = 0.05, 0.002
 _LONG_EPISODE = 1000  # steps
-_LEAST_DISCOUNTED = 0.05  # the horizon is too short if a delayed reward is discounted below this share
+# `short_horizon` is reported if `discount ** delay` is below this, for the typical delay of a reward in
+# steps.
+_LEAST_DISCOUNTED = 0.05
 _DIVERGED_FACTOR = 3  # values have diverged if they exceed the largest possible return by this factor
 _EARLY = 0.25  # the share of the run that counts as early
-_NEAR_BOUND = 0.95  # an action in [-1, 1] counts as at its bound beyond this value
-# Exploration counts as ended if the entropy, epsilon or standard deviation is below its limit here.
+# An action that is scaled to [-1, 1] counts as being at a bound if its magnitude is at least this.
+_NEAR_BOUND = 0.95
+# Exploration counts as ended if the policy's entropy, epsilon, or the actions' standard deviation falls below
+# the matching one of the next three limits.
 _LEAST_ENTROPY = 0.05  # as a share of random play's entropy
 _LEAST_EPSILON = 0.005
 _LEAST_DEVIATION = 0.02
 
 
 def observation_gain(excerpts: list[Columns]) -> tuple[float, int]:
-    """Measures how much better outcomes are predicted from observation and action than from action alone.
+    """Measures how much the observation helps to predict outcomes, compared with the action alone.
 
-    Returns the extra share of variance explained, and the number of steps used. The outcome is the reward, a
-    sum of rewards or a termination, whichever gives the largest share.
+    The outcomes are the reward, sums of later rewards, and termination. Returns the extra share of variance
+    that the observation explains, for the outcome where it helps most. Also returns the number of steps used.
     """
     if "observation" not in excerpts[0]:
         raise CannotTell("the observation varies, but has too many entries to be tested against the rewards")
@@ -64,7 +74,10 @@ def observation_gain(excerpts: list[Columns]) -> tuple[float, int]:
 
 
 def _gain(observation: np.ndarray, action: np.ndarray, outcomes: np.ndarray) -> float:
-    """Returns the extra variance that the observation explains, by linear or else nonlinear regression."""
+    """Returns the extra share of an outcome's variance that is explained by adding the observation.
+
+    Linear regression is tried first. If its result is below `LEAST_GAIN`, nonlinear features are added.
+    """
     seen, done, outcomes = _standardized(observation), _action_features(action), _standardized(outcomes)
     without = np.minimum(_unexplained(done, outcomes), np.square(outcomes).mean(0))
     if (gain := (without - _unexplained(np.hstack([done, seen]), outcomes)).max()) >= LEAST_GAIN:
@@ -87,7 +100,7 @@ def _outcomes(steps: Columns) -> np.ndarray:
 
 
 def _next_of(flags: np.ndarray) -> np.ndarray:
-    """Returns, for each index, the first index at or after it whose flag is set, or else `len(flags)`."""
+    """Returns, for each index i, the smallest j >= i where `flags[j]` is true, or `len(flags)` if none is."""
     return np.minimum.accumulate(np.where(flags, np.arange(len(flags)), len(flags))[::-1])[::-1]
 
 
@@ -141,12 +154,14 @@ def _wait_for_reward(excerpts: list[Columns], fixed_length: bool) -> int:
     if np.count_nonzero(sizes) < 3 or sizes[is_awaited].sum() < sizes.sum() / 3:
         return 0
     sizes.sort()
-    # If many steps have a small reward, ignore the smallest rewards, up to a fifth of the total.
+    # If over a quarter of the steps are rewarded, the smallest rewards are ignored, since they would hide the
+    # wait for the large ones. Together, the ignored rewards make up at most a fifth of the total.
     ignored = 0.2 * sizes.sum() if np.count_nonzero(sizes) > len(sizes) / 4 else 0
     least = sizes[np.searchsorted(np.cumsum(sizes), ignored, side="right")]
     waits = []
     for steps, is_end in zip(excerpts, ends, strict=True):
-        # If no reward follows a step, the wait is counted only to the excerpt's end, and so is too short.
+        # If the saved steps end before the next reward, the wait is counted only up to their end, which
+        # underestimates it.
         paid = _next_of(np.abs(steps["reward"] - usual) >= least)
         waits.append((paid - np.arange(len(paid))) * (paid <= _next_of(is_end)))
     return int(np.median(np.concatenate(waits)))
@@ -174,7 +189,11 @@ def _has_fixed_length(record: Record) -> bool:
 
 
 def _informative_steps(record: Record) -> int:
-    """Counts the steps with an unusual reward. If the usual reward is not 0, terminations count too."""
+    """Counts the steps whose reward differs from the usual reward.
+
+    Terminations count too if the usual reward is not 0 and episodes vary in length, since ending an episode
+    then changes its return.
+    """
     counts = record.counts
     endings_count = counts.usual_reward and not _has_fixed_length(record)
     return counts.other_rewards + (counts.terminations if endings_count else 0)
@@ -225,7 +244,7 @@ def uninformative_observation(record: Record) -> Fault | None:
 
 
 def endless_episodes(record: Record) -> Fault | None:
-    """Reports episodes that did not end. They may just be long, so the remedy covers both cases."""
+    """Reports episodes that did not end. The advice covers both endless episodes and merely long ones."""
     record.require_online()
     settings, last = record.settings, record.summary.last_evaluation
     steps_each = record.steps // settings["env.num_envs"]
@@ -335,7 +354,7 @@ def _scales_rewards(record: Record) -> bool:
 
 
 def _largest_value(record: Record) -> float:
-    """Returns the largest value that the rewards allow, in the units that the agent learns in."""
+    """Returns the largest discounted return that is possible, after any scaling of the rewards."""
     settings, signals, steps = record.settings, record.signals, record.horizon
     if not math.isfinite(steps):
         if not len(lengths := record.training.episode_length):
@@ -345,7 +364,9 @@ def _largest_value(record: Record) -> float:
         scale = settings.get("env.filters", {}).get("reward_scale", 1)
         value = steps * record.counts.largest_reward * abs(scale)
     elif settings.get("normalization") == "relative" and not record.is_offline:
-        value = 2 * LARGEST_RETURN  # doubled, as old returns in replay may be large on the current scale
+        # The limit is doubled because the reward scale changes during training, so old transitions in the
+        # replay memory may exceed `LARGEST_RETURN` on the current scale.
+        value = 2 * LARGEST_RETURN
     else:
         value = steps * CLIP
     if bonus := signals.get("distillation_bonus"):
@@ -362,7 +383,7 @@ def actions_at_bounds(record: Record) -> Fault | None:
     actions, settings = record.latest_actions, record.settings
     choices = len(getattr(record.actions, "sizes", ()))  # a hybrid action begins with its discrete choices
     actions = actions[:, choices:]
-    # With additive noise, only half of a stuck policy's actions stay at the bound.
+    # If the policy is stuck at a bound, additive noise still moves half of its actions away from that bound.
     least = 0.45 if "exploration.std" in settings else 0.9
     for side, sign in (("upper", 1), ("lower", -1)):
         shares = (sign * actions >= _NEAR_BOUND).mean(0)
@@ -424,7 +445,7 @@ def _takes_one_action(record: Record) -> bool:
 
 
 def _collapse(record: Record) -> tuple[str, str] | None:
-    """Returns the evidence and a `--set` remedy if exploration ended early, and otherwise None."""
+    """If exploration ended early, returns a sentence that shows it and `--set` options that would fix it."""
     settings, early = record.settings, int(_EARLY * record.steps)
     kind = settings.get("exploration.type")
     if settings.get("network.noisy") or settings.get("exploration.distillation"):

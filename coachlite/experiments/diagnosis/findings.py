@@ -34,7 +34,7 @@ CHECKS: tuple[Callable[[Record], Fault | None], ...] = (
     causes.unseeded,
     symptoms.still_improving,
 )
-# If a key's kind is found, the kinds in its set are not reported, because they would be misleading.
+# Maps a kind of finding to the other kinds that it suppresses, because they would be misleading beside it.
 _SUPERSEDED = {
     "too_short": {"exploration_collapsed", "no_progress", "still_improving"},
     "worse_than_start": {"no_progress", "still_improving"},
@@ -74,7 +74,10 @@ def _owners(lists: dict[str, list[Any]]) -> dict[Any, list[str]]:
 
 
 def _unchecked(diagnoses: dict[str, Diagnosis]) -> list[str]:
-    """Merges the `unchecked` lines. A line that applies to only some teams or runs gets their names."""
+    """Merges the `unchecked` lines of several teams or runs.
+
+    If only some of the teams or runs have a line, their names are appended to that line.
+    """
     lines = _owners({name: each.unchecked for name, each in diagnoses.items()})
     return [f"{line} ({', '.join(names)})" if names else line for line, names in lines.items()]
 
@@ -111,7 +114,7 @@ class Report:
         return cls({run.name: diagnose(run.path) for run in group.runs})
 
     def grouped(self) -> list[dict[str, Finding]]:
-        """Groups the findings by kind and team, the most serious first. Each group is keyed by run name."""
+        """Groups the findings by kind and team, most serious first. Each group maps run names to findings."""
         groups: dict[tuple[int, str], dict[str, Finding]] = defaultdict(dict)
         for name, diagnosis in self.diagnoses.items():
             for finding in diagnosis.findings:

@@ -49,7 +49,7 @@ class Finding:
 
     @property
     def qualifier(self) -> str:
-        """The text that follows the kind in a headline, such as `, team buyer`."""
+        """The text that names the team in a finding's headline, such as `, team buyer`."""
         return f", team {self.team}" if self.team else ""
 
 
@@ -72,17 +72,21 @@ class Stretch(NamedTuple):
 
     returns: np.ndarray
     step: int
-    unit: str = "episode"  # the span that one return covers, for messages
+    unit: str = "episode"  # the word that messages use for one entry of `returns`
 
     @property
     def mean(self) -> float:
         return float(self.returns.mean())
 
     def is_above(self, other: "Stretch", by: float = 0.0, errors: float = _STANDARD_ERRORS) -> bool:
-        """Returns whether this mean exceeds `other`'s by over `by`, and by over `errors` standard errors."""
+        """Returns whether this mean exceeds the mean of `other` by more than `by`.
+
+        The difference must also be larger than `errors` times its standard error.
+        """
         sides = self.returns, other.returns
         variances = [float(side.var(ddof=1)) if len(side) > 1 else 0.0 for side in sides]
-        # Few or identical returns understate the variance, so such a sample gets the larger variance.
+        # A sample of few or identical returns understates its variance. For such a sample, use the larger of
+        # the two samples' variances.
         error = math.sqrt(
             sum(
                 (variance if variance and len(side) >= LEAST_EPISODES else max(variances)) / len(side)
@@ -92,9 +96,11 @@ class Stretch(NamedTuple):
         return self.mean - other.mean > max(by, errors * error, _ROUNDING * abs(other.mean))
 
     def is_far_above(self, other: "Stretch", by: float) -> bool:
-        """Returns True if `is_above` does, or if every return is more than `by` above most of `other`'s.
+        """Returns whether these returns are clearly more than `by` above those of `other`.
 
-        A failed policy's returns may vary so widely that the test of the means misses the gap.
+        Either `is_above` must hold, or the lowest return must exceed the 80th percentile of `other` by more
+        than `by`. The second test is needed because a failed policy's returns may vary too widely to compare
+        means.
         """
         is_enough = min(len(self.returns), len(other.returns)) >= LEAST_EPISODES
         is_apart = is_enough and self.returns.min() - np.quantile(other.returns, 0.8) > by
@@ -109,7 +115,7 @@ class Curve:
     """A learning curve: the returns of the training episodes and of each evaluation."""
 
     unit, caveat = "episode", ""
-    improves_on = "at the start"  # completes "The policy is not clearly better than"
+    improves_on = "at the start"  # the end of the message "The policy is not clearly better than ..."
 
     def __init__(self, steps: np.ndarray, returns: np.ndarray, evaluations: list[Stretch]) -> None:
         self.steps, self.returns, self.evaluations = steps, returns, evaluations
@@ -119,12 +125,15 @@ class Curve:
         return len(self.steps) >= 2 * LEAST_EPISODES
 
     def between(self, first: float, last: float) -> Stretch:
-        """Returns the training episodes between two shares of the run, widened to `LEAST_EPISODES`."""
+        """Returns the training episodes that ended between the fractions `first` and `last` of the run.
+
+        The range is widened if it holds fewer than `LEAST_EPISODES` episodes.
+        """
         if not self.is_long_enough:
             raise CannotTell(f"fewer than {2 * LEAST_EPISODES} training {self.unit}s have ended")
         steps = self.steps
         start, stop = np.searchsorted(steps, [first * steps[-1], last * steps[-1]], side="right")
-        # Episodes that end at the same step are never split between stretches.
+        # Episodes that ended at the same step are either all included or all left out.
         stop = np.searchsorted(steps, steps[max(stop, LEAST_EPISODES) - 1], side="right")
         start = np.searchsorted(steps, steps[min(start, stop - LEAST_EPISODES)])
         return Stretch(self.returns[start:stop], int(steps[stop - 1]), self.unit)
@@ -136,7 +145,7 @@ class Curve:
 
     @cached_property
     def start(self) -> Stretch:
-        """The first 2% of the run. A longer stretch would include the learning of an easy task."""
+        """The episodes in the first 2% of the run. Any later, an easy task may already have been learned."""
         return self.between(0, 0.02)
 
     @cached_property
@@ -162,7 +171,10 @@ class Curve:
 
 
 class TeamCurve(Curve):
-    """One team's curve when several teams learn. Each point is the team's mean return in one log period."""
+    """One team's learning curve, in a run where several teams learn.
+
+    Each point is the team's mean return between two writes of the log, and not a single episode's return.
+    """
 
     unit, caveat = "log period", " The other teams learn too, which may be the cause."
 
@@ -176,7 +188,10 @@ class SelfPlayCurve(Curve):
     improves_on = "random play"
 
     def __init__(self, steps: np.ndarray, evaluations: list[Stretch], against_random: Stretch | None) -> None:
-        """`against_random` has the latest evaluation's results: 1, 0 or -1 for each game."""
+        """`against_random` holds the latest evaluation's games against random play.
+
+        A win is 1, a draw is 0 and a loss is -1.
+        """
         super().__init__(steps, np.empty(0), evaluations)
         self._against_random = against_random
 
@@ -203,17 +218,19 @@ class SelfPlayCurve(Curve):
 @dataclass
 class Record:
     summary: Summary
-    settings: dict[str, Any]  # by `section.key`
-    training: Episodes  # heat-up included
+    settings: dict[str, Any]  # the keys have the form `agent.discount`
+    training: Episodes  # includes the episodes of the heat-up phase
     evaluations: Episodes
     signals: dict[str, Series] = field(default_factory=dict)
     # The next four fields come from the newest checkpoint.
     actions: Any = None
     evidence: dict[str, Any] | None = None
     seed_check: dict[str, Any] | None = None
-    logged: dict[str, Any] | None = None  # for an offline run, the returns and lengths of logged episodes
-    inherited: Stretch | None = None  # the last returns of the `init_from` run, if it had the same task
-    team: str = ""  # empty for a single agent
+    logged: dict[str, Any] | None = None  # for an offline run, the dataset's episode returns and lengths
+    # If this run started from another run's weights (`init_from`) and has the same task, this holds the
+    # returns of that other run's last evaluation.
+    inherited: Stretch | None = None
+    team: str = ""  # empty if the run has no teams
     others_learn: bool = False  # whether other teams learn too
 
     @cached_property
@@ -252,9 +269,9 @@ class Record:
         return Stretch(np.repeat([1.0, 0.0, -1.0], games), int(shares[0].step[-1]))
 
     def for_team(self, remedy: str) -> str:
-        """Rewrites `--set agent.x` as `--set teams.NAME.agent.x`, if the shared key is the wrong one to set.
+        """Rewrites `--set agent.x` in `remedy` as `--set teams.NAME.agent.x`, so that it targets this team.
 
-        That is the case if other teams learn too, or if this team overrides the shared sections.
+        This is done only if other teams learn too, or if this team has settings of its own.
         """
         own_keys = self.settings.get(f"teams.{self.team}", {}).keys() & {*TEAM_SECTIONS, *TEAM_ENV_KEYS}
         if not (self.others_learn or own_keys):
@@ -285,16 +302,20 @@ class Record:
 
     @cached_property
     def excerpts(self) -> list[Columns]:
-        """The saved transitions. Each excerpt holds consecutive steps of one copy of the environment."""
+        """The transitions that training saved for diagnosis, as a list of excerpts.
+
+        An excerpt is a sequence of consecutive steps from one copy of the environment.
+        """
         kept = self.require_evidence()["excerpts"]
         return [each for steps in (*kept["earlier"], kept["latest"]) for each in _by_copy(steps)]
 
     @property
     def latest_actions(self) -> np.ndarray:
-        """The last saved actions, one to a row, from no earlier than the run's last quarter."""
+        """The most recent saved actions, one in each row. All come from the last quarter of the run."""
         steps = self.require_evidence()["excerpts"]["latest"]
         lengths = [*self.training.episode_length[-1:], *self.evaluations.episode_length[-1:]]
-        # Part of a long episode is not representative, since one action may be right for many steps in a row.
+        # If the saved steps cover only part of a long episode, they may mislead: even a good policy may
+        # repeat one action for many steps.
         if min(lengths, default=0) > max(len(steps["action"]), _LONG_EPISODE):
             raise CannotTell("the latest steps on record are only a part of an episode")
         count = max(self.counts.steps // len(self.require_evidence()["returns"]["ages"]) // 4, 1)
@@ -302,7 +323,7 @@ class Record:
 
 
 def read_records(run_dir: Path) -> dict[str, Record]:
-    """Reads a record for each team that learns, by team name. A single agent has the empty name."""
+    """Returns a `Record` for each team that learns, by team name. A run without teams uses the name ""."""
     run = Run.at(run_dir, run_dir.name)
     settings = run.settings()
     needed = _NEEDED_KEYS | ({"env.num_envs"} if settings.keys() & _ONLINE_KEYS else set())
@@ -335,7 +356,11 @@ def read_records(run_dir: Path) -> dict[str, Record]:
 
 
 def _team_settings(settings: dict[str, Any], team: dict[str, Any]) -> dict[str, Any]:
-    """Applies a team's settings over the run's. A team's section that names a `type` inherits no keys."""
+    """Returns the run's settings, overridden by the team's own.
+
+    If the team gives a `type` for a section, that section inherits none of the run's keys. If it gives
+    `agent.type`, none of `TEAM_SECTIONS` does.
+    """
     sections = {name: team.get(name) or {} for name in TEAM_SECTIONS}
     replaced = [name for name, own in sections.items() if "type" in own or "type" in sections["agent"]]
     return {

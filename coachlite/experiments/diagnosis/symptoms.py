@@ -1,4 +1,4 @@
-"""Checks for the symptoms of poor learning, which show in the returns."""
+"""The checks that look for symptoms of poor learning in a run's returns."""
 
 import numpy as np
 
@@ -14,14 +14,21 @@ from coachlite.experiments.diagnosis.record import (
     slower_learning,
 )
 
-# The next four limits are shares of the return's gain since the start of the run.
+# The next four limits are shares of the gain, which is how far the return has risen since the run began.
 _LOST_SHARE = 1 / 3  # losing this share of the gain counts as `forgetting`
-_KEPT_WITHIN = 0.1  # an evaluation within this share of the best evaluation has not forgotten
-_GAP_SHARE = 0.5  # an evaluation this share below training counts as an `evaluation_gap`
-_RECENT_SHARE = 0.05  # a run whose last quarter adds this share counts as `still_improving`
+# A fall in the training return is not `forgetting` if the last evaluation is below the best evaluation by
+# less than this share of the gain.
+_KEPT_WITHIN = 0.1
+# `evaluation_gap` needs evaluation to be worse than training by more than this share of the gain.
+_GAP_SHARE = 0.5
+# `still_improving` needs the return to rise by more than this share of the gain in the run's last quarter.
+_RECENT_SHARE = 0.05
 
-_PEAK_ERRORS = 4.0  # a peak is partly luck, so it must stand out by this many standard errors
-_FAR_SHARE = 0.25  # a return is far below another if it is lower by this share of the other's magnitude
+# The highest return of a run is partly luck, so it counts as a peak only if it exceeds the first and last
+# returns by this many standard errors.
+_PEAK_ERRORS = 4.0
+# A return counts as far below a reference return if the gap exceeds this share of `abs(reference)`.
+_FAR_SHARE = 0.25
 _FEW_STEPS = 5000  # a run with few episodes counts as too short only if it has fewer steps than this
 
 
@@ -67,7 +74,8 @@ def worse_than_baseline(record: Record) -> Fault | None:
 def worse_than_start(record: Record) -> Fault | None:
     """Reports a policy that ended far worse than it began.
 
-    Evaluation returns are never compared with training returns, since only training explores.
+    The start and the end are both measured in training or both in evaluation, since exploration lowers only
+    the training returns.
     """
     curve = record.curve
     if record.inherited and curve.evaluations:
@@ -76,11 +84,13 @@ def worse_than_start(record: Record) -> Fault | None:
         return None
     else:
         what, start, end = "training", curve.start, curve.end
-        # A curriculum lowers the training returns while the policy improves.
+        # Check the evaluations too: if the task gets harder during training, as in a curriculum, training
+        # returns fall even though the policy improves.
         has_risen = curve.evaluations and curve.evaluations[-1].is_above(curve.evaluations[0])
         if curve.has_improved or (has_risen and not record.summary.init_from):
             return None
-    # A run from scratch needs a larger gap, since an untrained policy is often worse than random heat-up.
+    # A run that did not start from another run's weights must fall further to be reported. Its first returns
+    # come from the random actions of heat-up, and an untrained policy often does worse than those.
     if not _is_far_below(end, start, _FAR_SHARE if record.inherited or record.summary.init_from else 1):
         return None
     kept = "The run that it started from has the better policy. " if record.summary.init_from else ""
@@ -100,7 +110,8 @@ def below_teacher(record: Record) -> Fault | None:
     last, returns = record.curve.evaluations[-1], logged["returns"]
     lengths = played.episode_length[played.step == last.step]
     if not (logged["has_terminations"] or np.ptp(lengths)) and len(lengths) > 1:
-        returns = returns * lengths[0] / logged["lengths"]  # the log's episodes may have another time limit
+        # Scale the dataset's returns to the evaluation's episode length, as the time limits may differ.
+        returns = returns * lengths[0] / logged["lengths"]
     if not _is_far_below(last, teacher := Stretch(returns, 0)):
         return None
     return Fault(
@@ -149,7 +160,8 @@ def forgetting(record: Record) -> Fault | None:
     elif record.is_offline or not _has_fallen(start, curve.peak, curve.end):
         return None
     elif best and best.mean - evaluations[-1].mean < _KEPT_WITHIN * (best.mean - start.mean):
-        return None  # evaluation is still near its best, so only exploration lowered the training return
+        # The last evaluation is still near the best one, so the fall in training is due to exploration.
+        return None
     else:
         what, peak, end = "training", curve.peak, curve.end
     kept = best and best.mean > (peak.mean + end.mean) / 2
@@ -174,7 +186,8 @@ def evaluation_gap(record: Record) -> Fault | None:
     training = curve.between(0.9 * until, until)
     far = max(_GAP_SHARE * (training.mean - curve.start.mean), float(training.returns.std()))
     is_another_task = bool(settings.get("env.evaluation_kwargs"))
-    # A gap is normal before the policy has improved, as its greedy action is often worse than random.
+    # Until the policy has improved, it is normal for evaluation to be worse than training, since an untrained
+    # policy's greedy actions are often worse than random ones.
     if not (training.is_above(last, far) and (is_another_task or curve.has_improved)):
         return None
     if is_another_task:

@@ -1,8 +1,10 @@
 """Fitted Q evaluation (Le, Voloshin and Yue, 2019), by several networks that each see half of the episodes.
 
-The spread of the networks' estimates gives the confidence interval. This works because estimates from
-random halves of a sample vary as much as the whole sample's estimate varies around the true value.
-Each episode also gets values from the networks that never saw it, which the doubly robust estimator needs.
+The standard deviation of the networks' estimates gives the confidence interval. This works because it is
+about equal to the standard error of an estimate from all the episodes.
+
+The doubly robust estimator needs values that were not fitted to the episode that they describe. So each
+episode is also evaluated by the networks that were not trained on it.
 """
 
 from collections.abc import Callable
@@ -24,7 +26,8 @@ from coachlite.objectives.temporal_difference import td_target
 from coachlite.policy.normalization import CLIP
 from coachlite.runs.results import t_margin
 
-# Wider observations, such as images, are projected at random to fewer numbers.
+# An observation with more than `MAX_WIDTH` entries, such as an image, is reduced to `PROJECTED_WIDTH` entries
+# by a random projection.
 MAX_WIDTH, PROJECTED_WIDTH = 512, 128
 
 
@@ -36,7 +39,7 @@ class Features:
     ) -> None:
         """`chosen` holds the policy's actions in each state, and `following` its actions in each next state.
 
-        Both have the shape [draw, step, ...].
+        Both have the shape [sample, step, ...], since a stochastic policy is sampled several times.
         """
         self._dataset, self._chosen, self._following = dataset, chosen, following
         self.draws = len(chosen)
@@ -90,7 +93,7 @@ class FitSettings(Settings):
 
 
 class Ensemble:
-    """Several networks with two hidden layers, computed in one batch. Inputs are [member, row, feature]."""
+    """Several Q-networks with two hidden layers each. Inputs have shape [network, batch, feature]."""
 
     settings = FitSettings()
 
@@ -130,8 +133,9 @@ class Ensemble:
 class Fit(NamedTuple):
     estimate: Estimate
     earlier_value: float  # the estimate after two thirds of the updates
-    # The next two fields come from the networks that did not train on the episode.
-    start_values: np.ndarray  # for each episode
+    # In the next two fields, each episode's values come from the networks that were not trained on that
+    # episode.
+    start_values: np.ndarray  # the value of each episode's first state
     errors: np.ndarray  # the temporal-difference error of each step
 
 
@@ -141,10 +145,11 @@ class FittedQ:
     ) -> None:
         self.dataset, self.features, self.quantity, self.rng = dataset, features, quantity, rng
         self.starts = np.flatnonzero(dataset.steps["episode_start"])
-        # Episodes are paired at random, and each member sees one of each pair.
+        # Episodes are paired at random, and each network trains on one episode of each pair.
         pairs, side = np.divmod(rng.permutation(len(self.starts)), 2)
         sides = rng.permuted(np.tile(np.arange(MEMBERS) % 2, (pairs.max() + 1, 1)), axis=1)
-        self.sees = side == sides[pairs].T  # [member, episode]
+        # `sees[n, e]` is true if network n trains on episode e.
+        self.sees = side == sides[pairs].T
         # Rewards are divided by `unit`, so that the networks' targets are near 1.
         self.unit = float(np.sqrt(np.mean(dataset.returns(quantity.discount) ** 2))) or 1.0
         self.ensemble = Ensemble(self._inputs(self.starts[:1], np.ones(1)).shape[-1], rng)
@@ -173,9 +178,11 @@ class FittedQ:
         return Fit(estimate, earlier_value, start_values.mean(0, where=~self.sees), self._errors())
 
     def _batches(self, rows: np.ndarray) -> Columns:
-        # Any transition could occur at any time in an episode, so each gets a random number of steps left.
+        # With a horizon, a value depends on the number of steps left. Any transition could occur at any time
+        # in an episode, so that number is drawn at random for each transition.
         left = self.rng.integers(self.quantity.horizon or 1, size=rows.shape) + 1
-        left[self.dataset.unfinished[rows]] = 1  # a step with no next observation must count as the last
+        # A transition that has no next observation is treated as the last step before the horizon.
+        left[self.dataset.unfinished[rows]] = 1
         draw = int(self.rng.integers(self.features.draws))
         return {
             "inputs": self._inputs(rows, left),
@@ -192,14 +199,14 @@ class FittedQ:
         return self._timed(self.features.logged(rows), left)
 
     def _timed(self, features: np.ndarray, left: np.ndarray) -> np.ndarray:
-        """Appends the steps left as a feature if there is a horizon, since the value then depends on them."""
+        """If there is a horizon, appends the number of steps left as a feature, since it affects values."""
         if not self.quantity.horizon:
             return features
         share = self.quantity.discounted_steps(left) / self.quantity.discounted_steps(self.quantity.horizon)
         return np.concatenate([features, 4 * share[..., None] - 2], -1, dtype=np.float32)
 
     def _predict(self, rows: np.ndarray, inputs: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """Returns the networks' values for these rows, as [member, row]."""
+        """Returns each network's Q-values for these rows of the dataset, with shape [network, row]."""
         parts = np.array_split(rows, len(rows) // ROWS_AT_ONCE + 1)
         return self.unit * np.concatenate(
             [self.ensemble.values(self.ensemble.q, inputs(part)[None]) for part in parts], 1

@@ -1,4 +1,4 @@
-"""Importance sampling: the probability ratios of a policy on a log, and the estimates that use them."""
+"""Estimates a policy's return by importance sampling, from episodes that another policy logged."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,10 +26,12 @@ from coachlite.runs.results import t_margin
 MAX_HORIZON = 10_000
 DRAWS = 8  # a stochastic policy's action is sampled this often in each state
 ROWS_AT_ONCE = 256
-# The largest acceptable share of a Gaussian policy's actions that are clipped, and so have no density.
+# Importance sampling is refused if more than this share of a Gaussian policy's actions are clipped to a
+# bound, since a clipped action has no probability density.
 MAX_CLIPPED = 0.01
 JACKKNIFE_GROUPS = 100
-NEGLIGIBLE = 0.01  # the effective sample size ignores steps whose cumulative discount is below this
+# The effective sample size ignores time steps where `discount ** time` is below this.
+NEGLIGIBLE = 0.01
 
 
 class Estimate(NamedTuple):
@@ -55,7 +57,7 @@ class Quantity:
 
     @classmethod
     def of(cls, dataset: Dataset, discount: float, horizon: int | None = None) -> "Quantity":
-        """Builds the quantity for a log. If the log has a time limit, `horizon` defaults to that limit."""
+        """Builds a `Quantity`. `horizon` defaults to the episodes' time limit, if they have one."""
         longest = int(dataset.time.max()) + 1
         is_limited = dataset.steps["truncated"][dataset.time == longest - 1].any()
         if horizon is None and (is_limited or longest > MAX_HORIZON):
@@ -67,7 +69,7 @@ class Quantity:
         return cls(discount, horizon)
 
     def discounted_steps(self, steps: np.ndarray | float) -> np.ndarray:
-        """Returns the discounted sum of a reward of 1 at each of `steps` steps."""
+        """Returns 1 + discount + discount**2 + ..., with `steps` terms."""
         if self.discount == 1:
             return np.asarray(steps, float)
         return (1 - self.discount ** np.asarray(steps, float)) / (1 - self.discount)
@@ -78,9 +80,9 @@ class NoRatios(Exception):
 
 
 class TargetPolicy(Exploration):
-    """Applies the policy being estimated to a log's observations.
+    """Runs the policy under evaluation on the dataset's observations.
 
-    It subclasses `Exploration` in order to receive the distribution behind each of the policy's actions.
+    It subclasses `Exploration` only because that is how a policy hands over its action distribution.
     """
 
     output: Output  # the policy's output for the latest batch
@@ -96,7 +98,10 @@ class TargetPolicy(Exploration):
         return output.sample(self.rng) if self.stochastic else output.greedy()
 
     def draws(self, prefix: str = "") -> np.ndarray:
-        """Returns the policy's actions as [draw, step, ...]. The prefix `next_` selects the next states."""
+        """Returns the policy's actions in the logged states, with shape [sample, step, ...].
+
+        With `prefix="next_"`, returns the actions in the next states instead.
+        """
         draws = np.array(
             [
                 np.concatenate([action for _, action in self._act(prefix)])
@@ -132,7 +137,8 @@ class TargetPolicy(Exploration):
             elif isinstance(output, GaussianAction):
                 if not self.actions.unit_volume:
                     raise NoRatios("a dimension of the action has only one value, and so no density")
-                # The policy's bounds may come from its training log, and this log may exceed them.
+                # The policy's action bounds may have been inferred from the dataset that it trained on. This
+                # dataset may hold actions outside those bounds, which get probability 0.
                 is_possible = (np.abs(logged - self._clip(logged)) <= ROUNDING).all(1)
                 chances.append(is_possible * output.likelihood(logged) / self.actions.unit_volume)
                 clipped += self._clipped(output).sum() / len(steps["action"])
@@ -170,9 +176,10 @@ class TargetPolicy(Exploration):
 
 
 class ImportanceWeights:
-    """Per-decision importance weights: a step's weight is the product of its episode's ratios so far.
+    """Per-decision importance weights. A step's weight is the product of the probability ratios up to it.
 
-    A terminated episode keeps its last weight. Ratios of 1 give the return of the policy that made the log.
+    After an episode terminates, its last weight still counts at later time steps. If every ratio is 1, the
+    estimate is the return of the policy that logged the data.
     """
 
     def __init__(self, dataset: Dataset, ratios: np.ndarray, quantity: Quantity) -> None:
@@ -208,15 +215,21 @@ class ImportanceWeights:
         return self._estimate(np.zeros(self._dataset.num_episodes), rewards, self.effective_sample_size)
 
     def doubly_robust(self, start_values: np.ndarray, errors: np.ndarray, model_margin: float) -> Estimate:
-        """Corrects a model's values of the start states by the model's importance-weighted TD errors."""
-        # Few weighted episodes barely correct the model, so its uncertainty is added to the interval.
+        """Returns the doubly robust estimate: the mean start value plus the importance-weighted TD errors."""
+        # If the effective sample size is small, the TD errors barely correct the fitted Q-values. So the
+        # interval also includes the fit's own margin of error, divided by that sample size.
         uncorrected = np.average(1 / np.maximum(self.sample_sizes, 1), weights=self._discounts)
         estimate = self._estimate(start_values, errors, 1 / uncorrected)
         return Estimate.around(estimate.value, np.hypot(estimate.margin, uncorrected * model_margin))
 
     def _estimate(self, first: np.ndarray, terms: np.ndarray, sample_size: float) -> Estimate:
-        """Adds the discounted weighted means of `terms` to the mean of `first`. Uses a jackknife interval."""
-        # Each row leaves out one group of episodes, but the last row keeps them all.
+        """Returns the mean of `first` plus a discounted sum over time, with a jackknife confidence interval.
+
+        `first` has a value for each episode, and `terms` a value for each step. At each time, the sum adds
+        the importance-weighted mean of `terms`.
+        """
+        # Row i of `kept` is a mask that leaves out the i-th group of episodes. The last row keeps every
+        # group.
         kept = 1 - np.eye(self._groups + 1, self._groups)
         group = np.arange(len(first)) % self._groups
         sums, totals = kept @ self._by_group(self._weights * terms[self._counted]), kept @ self._totals
@@ -231,11 +244,14 @@ class ImportanceWeights:
         return np.bincount(cells, values, self._groups * self._length).reshape(self._groups, -1)
 
     def _totals_of(self, power: int) -> np.ndarray:
-        """Sums `weights ** power`, as [group, time]. Terminated episodes count with their last weight."""
+        """Sums `weights ** power` over the episodes of each jackknife group, with shape [group, time].
+
+        An episode that has already terminated contributes its last weight.
+        """
         totals, ending = (self._by_group(self._weights**power * part) for part in (1, self._terminated))
-        ended = np.zeros(
-            self._groups
-        )  # the terminated episodes' total, scaled like the previous time's weights
+        # `ended` sums over the episodes that have terminated. Each time step's weights have their own scale,
+        # so the loop rescales this sum at every step.
+        ended = np.zeros(self._groups)
         for time in range(1, self._length):
             if (ended := ended + ending[:, time - 1]).any():
                 change = min(power * (self._log_units[time - 1] - self._log_units[time]), 700)

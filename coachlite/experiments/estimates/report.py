@@ -1,4 +1,4 @@
-"""The `estimate` command: a policy's estimated return on a log, with warnings where the log is too weak."""
+"""The `estimate` command: estimates a policy's return from logged episodes, and warns if it is unreliable."""
 
 import dataclasses
 import logging
@@ -37,8 +37,12 @@ log = logging.getLogger(__name__)
 
 TITLES = {"wis": "weighted importance sampling", "fqe": "fitted Q evaluation", "dr": "doubly robust"}
 MIN_SAMPLE_SIZE = 30
-USABLE_SAMPLE_SIZE = 3  # with a smaller effective sample size, the interval of wis often misses the truth
-MAX_UNTRIED = 0.05  # the largest acceptable share of states in which the log lacks the policy's action
+# Below this effective sample size, the confidence interval of weighted importance sampling often misses the
+# true value.
+USABLE_SAMPLE_SIZE = 3
+# A warning is given if, in more than this share of states, the policy takes an action that was never logged
+# in a similar state.
+MAX_UNTRIED = 0.05
 STATES_ASKED, STATES_SEARCHED, NEIGHBOURS = 300, 50_000, 100
 NEAR_ACTION = 0.25  # two actions in [-1, 1] count as alike within this root mean square distance
 
@@ -73,7 +77,8 @@ def about_the_weights(ratios: np.ndarray, sample_size: float, episodes: int) -> 
             "Try --stochastic, or a shorter --horizon.",
             ("wis",) if sample_size < USABLE_SAMPLE_SIZE else (),
         )
-    # The ratios average 1 if the logged probabilities are right and every action had a chance to be logged.
+    # The probability ratios should average 1, provided that the logged probabilities are right and that the
+    # logging policy could take every action.
     if abs(ratios.mean() - 1) > 0.02 + 4 * ratios.std() / np.sqrt(len(ratios)):
         yield Caveat(
             f"The probability ratios average {ratios.mean():.2f} instead of 1. Either the logged "
@@ -86,7 +91,7 @@ def about_the_weights(ratios: np.ndarray, sample_size: float, episodes: int) -> 
 def about_the_actions(
     dataset: Dataset, observations: np.ndarray, chosen: np.ndarray, rng: np.random.Generator
 ) -> Iterator[Caveat]:
-    """Warns if the policy often takes an action that the log lacks in the same state and in nearby states."""
+    """Warns if the policy often takes an action that was never logged in the same state or a nearby state."""
     searched = rng.permutation(len(observations))[:STATES_SEARCHED]
     states, logged = observations[searched], dataset.steps["action"][searched].reshape(len(searched), -1)
     actions = dataset.spaces.actions
@@ -128,7 +133,10 @@ def about_the_fit(fit: Fit, dataset: Dataset, quantity: Quantity) -> Iterator[Ca
 
 
 def untrusted(found: list[Caveat], *, has_wis: bool) -> set[str]:
-    """Returns the names of the unreliable estimates. dr is unreliable if neither wis nor fqe is usable."""
+    """Returns the keys in `TITLES` of the estimates that are unreliable.
+
+    The doubly robust estimate combines the other two, so it is unreliable if neither of them is usable.
+    """
     names = {name for caveat in found for name in caveat.spoils}
     return names | {"dr"} if "fqe" in names and ("wis" in names or not has_wis) else names
 
@@ -175,7 +183,7 @@ def estimate_policy(
     seed: int,
     unreliable: bool = False,
 ) -> Report:
-    """Computes all three estimates. An unreliable estimate becomes None, unless `unreliable` is set."""
+    """Computes the three estimates in `TITLES`. Unreliable ones become None, unless `unreliable` is true."""
     rng, found = stream(seed, "estimate"), list(about_the_log(dataset, quantity))
     target = TargetPolicy(policy, dataset, stochastic=stochastic, rng=rng)
     chosen = target.draws()
@@ -256,7 +264,8 @@ def estimate_run(
     dataset = load_dataset(settings, parameters.spaces, bounded=parameters.env is not None)
     summary = RunFolder(run_dir).read_summary()
     learned_from = parameters.dataset if summary and summary.dataset_checksum == dataset.checksum else None
-    # A log that has grown, or is read with other columns, still holds episodes that the run has seen.
+    # The file that the run trained on may have grown, or may now be read with other columns. Its checksum
+    # then differs, but it still holds episodes that the run has seen.
     has_changed = (
         not learned_from and parameters.dataset and Path(parameters.dataset.path) == locate(path).resolve()
     )
@@ -308,7 +317,8 @@ def estimate_run(
 
 
 def _is_one_episode_repeated(dataset: Dataset) -> bool:
-    first = dataset.time  # a step's time is also the row of the matching step in the first episode
+    # If all episodes are equal, a step at time t equals row t, which belongs to the first episode.
+    first = dataset.time
     return len(set(np.bincount(dataset.episode))) == 1 and all(
         np.array_equal(dataset.steps[name], dataset.steps[name][first])
         for name in ("reward", "action", "observation")
@@ -325,8 +335,11 @@ def _settings(
         raise PresetError("--set: here --dataset names the data, and the run decides what is held out.")
     problems: list[Problem] = []
     if trained_with and Path(trained_with.path) != locate(path).resolve():
-        given = {"policy": None} | given  # the run's `dataset.policy` refers to another file
-        if not held_out:  # with --held-out, `path` must be a moved copy of the run's own log
+        # The run's `dataset.policy` selected rows of its training file, so it does not apply to this file.
+        given = {"policy": None} | given
+        # Turn the checks on for new data. With --held-out the data is not new: it is the run's own dataset at
+        # another path.
+        if not held_out:
             given = checks_for_new_log(strict=trained_with.strict) | given
     data = merge(trained_with and trained_with.model_dump(), given | {"path": path})
     if (settings := validate(DatasetSettings, data, ("dataset",), problems)) is None:

@@ -1,8 +1,9 @@
-"""Checks an exported file against the live policy, on random inputs, since the simulator may be missing.
+"""Checks that an exported file behaves like the live policy, which is the policy running in coachlite.
 
-Comparing only the actions would prove little: rounding can break a tie either way, and a policy that always
-takes one action hides any error. So the file's network output must be near the live policy's, and the file's
-action must be the action that this output selects.
+The inputs are random, since the environment may not be installed. Comparing only the actions would prove
+little: rounding can break a tie either way, and a policy that always takes one action hides any error. So the
+file's network output must be near the live policy's, and the file must take the action that its own output
+selects.
 """
 
 import contextlib
@@ -27,18 +28,23 @@ from coachlite.policy.normalization import RunningMoments
 from coachlite.policy.teams import acting_for
 
 EPISODES, STEPS = 12, 6
-ALLOWED = "allowed"  # the key, among the random inputs, of the mask of allowed choices
-TOLERANCE = 1e-5  # as a share of the actions' range, or of the largest score
-# With large inputs, float32 rounding alone exceeds the tolerance. The limit is then raised by this multiple
-# of the change in output that comes from changing the last bit of each weight.
+# In the dict of random inputs, this key holds the mask of the actions that are allowed.
+ALLOWED = "allowed"
+# The largest acceptable difference between the file's network output and the live policy's. It is a share of
+# the action range or, for discrete actions, of the largest output.
+TOLERANCE = 1e-5
+# With large inputs, float32 rounding alone can exceed `TOLERANCE`. The check then measures how far the output
+# moves when the last bit of each weight is changed, and adds this multiple of that distance to the limit.
 _ROUNDING_ALLOWANCE = 10
 _SPREADS = 0.1, 1, 3, 30
-_IS_GIVEN = "is_given"  # the key of the flags that are false where a prediction is only padding
+# In the result of `_play_live`, this key holds a mask that is true for real predictions and false for
+# padding.
+_IS_GIVEN = "is_given"
 
 
 class Agreement(NamedTuple):
     observations: int
-    largest_difference: float  # as a share of the actions' range, or of the largest score
+    largest_difference: float  # on the same scale as `TOLERANCE`
 
 
 class _Recording(Greedy):
@@ -53,7 +59,10 @@ class _Recording(Greedy):
 
 
 def check(agent: Agent, seat: str, interface: Interface, run: Runner) -> Agreement:
-    """Raises `PresetError` unless `run` acts as the agent does. In a game, `seat` names the player."""
+    """Raises `PresetError` unless `run`, the loaded file, takes the same actions as the agent.
+
+    In a game of several players, `seat` names the player whose policy was exported.
+    """
     normalizer, actions = acting_for(agent.current_policy(), seat).normalizer, interface.spaces.actions
     rng, largest = np.random.default_rng(0), 0.0
     for spread in _SPREADS:
@@ -107,7 +116,8 @@ def _play_live(agent: Agent, seat: str, interface: Interface, steps: list[Arrays
     width = predictions[0].shape[-1]
     if ALLOWED in steps[0]:
         width = steps[0][ALLOWED].shape[1] * (1 + (space.continuous.size if space.continuous else 0))
-        predictions = [each[..., :width] for each in predictions]  # a custom agent also scores the padding
+        # A custom agent may also output values for a set's padding, so those values are dropped.
+        predictions = [each[..., :width] for each in predictions]
     return {
         **{
             port.name: np.array([at(each, path) for each in actions])
@@ -143,11 +153,12 @@ def _joined(batches: list[Arrays]) -> Arrays:
 
 
 def _follows(interface: Interface, played: Arrays, steps: list[Arrays]) -> bool:
-    """Returns whether each played action is the greedy action for its prediction."""
+    """Returns whether every action in `played` is the greedy choice from the network output beside it."""
     actions, chosen, mask = interface.spaces.actions, played[PREDICTION], _joined(steps).get(ALLOWED)
     rounding = 2.0
     if actions.kind == "hybrid":
-        rounding += len(actions.sizes) * float(np.abs(chosen).max())  # error from averaging over choices
+        # Allow for more rounding error, since the continuous values are averaged over the discrete parts.
+        rounding += len(actions.sizes) * float(np.abs(chosen).max())
         chosen = HybridAction(chosen, np.zeros(0), actions, mask).greedy()
     elif actions.discrete:
         chosen = (EnsembleValues if chosen.ndim == 3 else Scores)(chosen, actions, mask).greedy()
@@ -214,9 +225,10 @@ def _random_step(interface: Interface, normalizer: Any, spread: float, rng: np.r
 
 
 def _observed_mask(interface: Interface, mask: np.ndarray) -> dict[str, np.ndarray]:
-    """Returns the observation inputs that contain `mask`.
+    """Returns values for the inputs that carry the action mask, when the mask is part of the observation.
 
-    Older frames of a stack get the inverted mask, so that reading the wrong frame fails the check.
+    If frames are stacked, the newest frame gets `mask` and the older frames get its inverse. A file that
+    reads the wrong frame then fails the check.
     """
     ports = [
         port for part, port in zip(interface.parts, interface.observations, strict=True) if holds_mask(part)
@@ -243,7 +255,8 @@ def _values(
         return rng.normal(0, spread, (EPISODES, size))
     own, span = next(each for each in observations.spans if each[0]["path"] == part["path"])
     newest_frame = _around(normalizer, spread, rng)[:, span][:, -size:]
-    # Stacked uint8 values are encoded as an image, so their statistics are for values divided by 255.
+    # Frame stacking can make a uint8 vector count as an image. The normaliser's statistics are then for
+    # values divided by 255, so the random values are multiplied by 255.
     return np.clip(np.rint(255 * newest_frame), 0, 255) if own["kind"] == "image" else newest_frame
 
 
@@ -252,7 +265,10 @@ def _around(moments: RunningMoments, spread: float, rng: np.random.Generator) ->
 
 
 def _observation_of(inputs: Arrays, interface: Interface, row: int) -> Any:
-    """Rebuilds one row's nested observation. A Tuple becomes a dict by position, and a set an array."""
+    """Rebuilds a nested observation from one row of `inputs`.
+
+    A Tuple space is represented as a dict keyed by position, and a set of items as an array.
+    """
     ports = zip(interface.parts, interface.observations, strict=True)
     parts = [(part["path"], inputs[port.name][row]) for part, port in ports]
     parts += interface.set_inputs.of_row(inputs, row)

@@ -35,7 +35,7 @@ class Format(ABC):
 
     @abstractmethod
     def load(self, path: Path) -> Runner:
-        """Loads the file, as a function that maps the inputs to the outputs and `PREDICTION`."""
+        """Loads the file as a function of its inputs. The function returns the outputs, plus `PREDICTION`."""
 
 
 class ONNX(Format):
@@ -58,7 +58,8 @@ class ONNX(Format):
     def write(self, graph: Any, metadata: dict[str, Any], path: Path) -> None:
         converter = _onnx_extra("tf2onnx")
         if not logging.getLogger("coachlite").isEnabledFor(logging.DEBUG):
-            logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # `load` reports unconverted operations
+            # Silence tf2onnx. If it fails to convert an operation, `load` raises an error later.
+            logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
         model, _ = converter.convert.from_function(graph.function, graph.signature, opset=_OPSET)
         model.producer_name, model.producer_version = _MAKER, metadata["coachlite"]
         self._onnx.helper.set_model_props(model, {_MAKER: json.dumps(metadata)})

@@ -24,7 +24,8 @@ from coachlite.policy.network import NetworkPolicy
 from coachlite.policy.predictions import EpisodicValues, Prediction
 
 _CALLS_TO_PYTHON = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
-_GREY_WEIGHTS = np.array([9798, 19235, 3735]) / 2**15  # BT.601 in fixed point, so float32 sums are exact
+# The BT.601 weights of red, green and blue. As multiples of 2**-15, they give exact sums in float32.
+_GREY_WEIGHTS = np.array([9798, 19235, 3735]) / 2**15
 _LEAST_OVERLAP = 1e-3
 
 
@@ -114,7 +115,10 @@ def _in_graph(attribute: Any) -> Any:
 
 
 def _stacked(newest: list[tf.Tensor], state: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor]:
-    """Returns each part's frame stack, and the next state. An episode's first frame fills the whole stack."""
+    """Returns the stacked frames for each part of the observation, and the next value of `state`.
+
+    At an episode's first step, the whole stack is filled with the first frame.
+    """
     widths, has_begun = [part.shape[1] for part in newest], state[:, -1:]
     count = (state.shape[1] - 1) // sum(widths)
     earlier = tf.split(state[:, :-1], [count * width for width in widths], -1)
@@ -127,7 +131,7 @@ def _stacked(newest: list[tf.Tensor], state: tf.Tensor) -> tuple[list[tf.Tensor]
 
 
 def _mask_in(spaces: Spaces, values: list[tf.Tensor]) -> tf.Tensor:
-    """Extracts the action mask from the observation's parts. With stacked frames, the newest is used."""
+    """Extracts the action mask from the observation. If frames are stacked, the newest frame is used."""
     flags = [
         each for part, each in zip(spaces.observations.ordinary, values, strict=True) if holds_mask(part)
     ]
@@ -144,7 +148,10 @@ def _encoded(part: Part, values: tf.Tensor) -> tf.Tensor:
 
 
 def _by_leaf(actions: Any, prediction: tf.Tensor, mask: tf.Tensor | None) -> Iterator[tf.Tensor]:
-    """Yields the greedy action for each leaf of the action space, flat and in the environment's units."""
+    """Yields the greedy action for each leaf of a nested action space.
+
+    Each action is flattened, and is in the environment's units.
+    """
     scores = values = prediction
     if actions.kind == "hybrid":
         each = 1 + actions.continuous.size
@@ -164,7 +171,7 @@ def _by_leaf(actions: Any, prediction: tf.Tensor, mask: tf.Tensor | None) -> Ite
 
 
 def _positions(scores: tf.Tensor) -> tf.Tensor:
-    """Returns the indices along the second axis."""
+    """Returns 0, 1, ..., n - 1, where n is the length of the second axis."""
     return tf.range(tf.cast(tf.shape(scores)[1], tf.int64))
 
 
@@ -231,7 +238,7 @@ def _shrunk(image: tf.Tensor, height: int, width: int) -> tf.Tensor:
 
 
 def _averaged(image: tf.Tensor, length: int, *, axis: int) -> tf.Tensor:
-    """Shrinks one axis by averaging. A loop adds the terms in OpenCV's order, so that they round alike."""
+    """Shrinks one axis by averaging. Pixels are added in OpenCV's order, to match OpenCV's rounding."""
     old_length = image.shape[axis]
     span = old_length / length
     start, total = span * np.arange(length), 0.0

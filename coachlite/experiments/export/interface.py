@@ -20,7 +20,8 @@ class Port(NamedTuple):
 
     name: str
     dtype: str
-    shape: list[Any]  # without the batch axis. An axis of variable length is given by its name
+    # The shape without the batch axis. An axis of variable length appears as a name instead of a number.
+    shape: list[Any]
     meaning: str
 
 
@@ -34,7 +35,7 @@ class Interface:
         measurements: RunningMoments | None,
         memory_size: int,
     ) -> None:
-        """`disclose` lists the wrappers' arguments that the file's notes may show in full."""
+        """`disclose` names the wrapper arguments whose values may appear in the exported file's metadata."""
         self.spaces = spaces
         self.filters: FilterSettings | None = None  # the filters that the exported graph applies itself
         self.parts: list[Part] = spaces.observations.parts
@@ -63,7 +64,8 @@ class Interface:
         if measurements:
             self.inputs.append(Port("measurements", "float32", [spaces.measurements_size], "unscaled"))
 
-        # The state holds the earlier frames, a flag that is 1 after the first step, and the LSTM's memory.
+        # The `state` input holds the earlier frames of the frame stack, a flag that is 0 only at an episode's
+        # first step, and the LSTM's memory.
         frames = self.filters.frame_stack if self.filters else 1
         stacked = sum(math.prod(part["shape"]) for part in spaces.observations.ordinary)
         self.stack_size = stacked // frames * (frames - 1) + 1 if frames > 1 else 0
@@ -99,7 +101,7 @@ def is_filtered_image(part: Part) -> bool:
 
 
 def _enlarges(filters: FilterSettings, part: Part) -> bool:
-    """Returns whether the filters enlarge this image. The graph cannot reproduce how OpenCV enlarges."""
+    """Returns whether the filters enlarge this image, which the exported graph cannot do as OpenCV does."""
     if not (filters.resize and is_filtered_image(part)):
         return False
     crop, (height, width, *_) = filters.crop or CropSettings(), part["shape"]

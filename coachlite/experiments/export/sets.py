@@ -13,17 +13,18 @@ from coachlite.environments.spaces.nesting import subscripts
 
 Part = dict[str, Any]
 
-_SLOTS = 5  # the first set's padded length in the random test values. Each further set is longer by one
+# In the random test inputs, the first set is padded to this many items, the second to one more, and so on.
+_SLOTS = 5
 
 
 class _Set(NamedTuple):
     layout: Any
-    items: list[Any]  # an input `Port` for each part of an item
+    items: list[Any]  # an input `Port` for each field of an item
     length: Any  # the input `Port` for the number of items
 
 
 class SetInputs:
-    """The exported file's inputs for each set: the items, which may be padded, and the number of items."""
+    """The exported file's inputs for observed sets. Each set has its padded items, and an item count."""
 
     def __init__(self, spaces: Spaces, port_of: Callable[[list[Any], Part], Any]) -> None:
         """`port_of(path, part)` makes the input `Port` for one part of the observation."""
@@ -46,7 +47,10 @@ class SetInputs:
         self.ports = [port for each in self._sets for port in (*each.items, each.length)]
 
     def slots(self, inputs: dict[str, Any], mask: Any, encode: Callable[..., Any]) -> tuple[list[Any], Any]:
-        """Returns the sets' columns of the flat observation, and a mask that also forbids the padding."""
+        """Encodes the sets as columns of the flat observation. Returns those columns and the action mask.
+
+        If the action selects an item of a set, the returned mask also forbids selecting the padding.
+        """
         if not self._sets:
             return [], mask
         count = functools.reduce(
@@ -64,16 +68,17 @@ class SetInputs:
             )
             present = tf.range(count) < tf.cast(inputs[length.name], tf.int32)[:, None]
             places.append(tf.where(present[..., None], items, 0.0))
-            if layout.part["path"] == self._spaces.actions.selects:  # an empty set gives action 0
+            # If the set is empty, the mask forbids every item, and the exported policy returns action 0.
+            if layout.part["path"] == self._spaces.actions.selects:
                 mask = present if mask is None else present & (_padded(mask[:, :count], count) > 0)
         return [tf.reshape(tf.concat(places, -1), [-1, count * self._spaces.observations.slot_size])], mask
 
     def random_inputs(
         self, rows: int, normalizer: Any, values: Callable[..., np.ndarray], rng: np.random.Generator
     ) -> tuple[dict[str, np.ndarray], np.ndarray | None]:
-        """Returns random inputs for the sets and, if the action selects an item, a mask of allowed items.
+        """Returns random inputs for the sets, and a mask of allowed items if the action selects an item.
 
-        `values(observations, moments, part)` returns random values of one part of an item, for each row.
+        `values(observations, moments, part)` must return a batch of random values for one field of an item.
         """
         inputs, allowed = {}, None
         for number, (layout, ports, length) in enumerate(self._sets):
@@ -84,13 +89,17 @@ class SetInputs:
             inputs[length.name] = rng.integers(count + 1, size=rows)
             if layout.part["path"] == self._spaces.actions.selects:
                 lengths, slots = inputs[length.name][:, None], np.arange(_SLOTS + len(self._sets) - 1)
-                # This mask also allows some of the padding, which the file must rule out by itself.
+                # The mask that is given to the exported file allows some padding on purpose, to test that the
+                # file never selects padding.
                 own = (rng.random((rows, len(slots))) > 0.4 * self._spaces.masked) | (slots == lengths // 2)
                 inputs["action_mask"], allowed = own, own & (slots < np.maximum(lengths, 1))
         return inputs, allowed
 
     def of_row(self, inputs: dict[str, np.ndarray], row: int) -> Iterator[tuple[list[Any], np.ndarray]]:
-        """Yields the path and one row's unpadded values, for each part of each set's items."""
+        """Yields `(path, values)` for each field of each set's items.
+
+        The values come from one row of `inputs`, with the padding removed.
+        """
         for layout, ports, length in self._sets:
             for part, port in zip(layout.items.parts, ports, strict=True):
                 yield layout.part["path"] + part["path"], inputs[port.name][row, : inputs[length.name][row]]

@@ -1,4 +1,4 @@
-"""Exports a run. The file is written as a draft, checked, and only then moved to its path."""
+"""Exports a run's policy. The file is written to a temporary folder, checked, and then moved into place."""
 
 import os
 import tempfile
@@ -35,7 +35,10 @@ def export_run(
 
 
 def write(agent: Any, path: Path, file_format: Format, seat: str = "") -> dict[str, Any]:
-    """Writes and checks the agent's policy, and returns the metadata. In a game, `seat` names the player."""
+    """Exports the agent's policy to `path`, checks the file, and returns the file's metadata.
+
+    In a game of several players, `seat` names the player whose policy is exported.
+    """
     # These modules import TensorFlow, so they are imported only after TensorFlow has been configured.
     from coachlite.experiments.export.check import check
     from coachlite.experiments.export.graph import PolicyGraph
@@ -58,7 +61,7 @@ def write(agent: Any, path: Path, file_format: Format, seat: str = "") -> dict[s
         tempfile.TemporaryDirectory(UNFINISHED, ".export-", path.parent) as folder,
         tempfile.TemporaryDirectory() as scratch,
     ):
-        # TensorFlow reads brackets in a path as a pattern, so it writes through a link with a plain name.
+        # TensorFlow treats brackets in a path as a glob pattern, so it is given a symlink with a plain name.
         (link := Path(scratch, "link")).symlink_to(Path(folder).absolute())
         file_format.write(graph, metadata, link / "draft")
         agreement = check(agent, seat, graph.interface, file_format.load(link / "draft"))

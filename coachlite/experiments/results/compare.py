@@ -1,4 +1,4 @@
-"""Compares groups of seeds: final scores, the cost of reaching a score, and the settings that differ."""
+"""Compares groups of seeds by final score, by steps and time to reach a score, and by their settings."""
 
 import logging
 import math
@@ -38,11 +38,14 @@ class RunResult:
     stop_reason: str | None
     steps: int
     seconds: float
-    mean_return: float | None  # from the last evaluation, as are `kpis` and `cut_episodes`
+    # `mean_return`, `kpis` and `cut_episodes` come from the run's last evaluation.
+    mean_return: float | None
     steps_to_score: int | None
     seconds_to_score: float | None
     kpis: dict[str, float]
-    cut_episodes: int  # a run with cut episodes is left out of its group's figures
+    # The number of evaluation episodes that were cut off before their end. If there are any, the run is left
+    # out of its group's return and KPIs.
+    cut_episodes: int
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,15 @@ class GroupResult:
     name: str
     path: str
     seeds: int
-    scored: int  # how many seeds `iqm` covers: the seeds that finished and had no evaluation episode cut off
+    # The number of seeds in the interquartile mean `iqm`. A seed counts only if it finished and none of its
+    # evaluation episodes was cut off.
+    scored: int
     iqm: float | None
     low: float | None
     high: float | None
     reached: int | None
-    steps_to_score: float | None  # the median over all seeds, as is `seconds_to_score`
+    # `steps_to_score` and `seconds_to_score` are medians over all the seeds.
+    steps_to_score: float | None
     seconds_to_score: float | None
     settings: dict[str, Any]  # only the settings that differ between the groups
     notes: list[str]
@@ -174,7 +180,7 @@ def _of_group(
 
 
 def _median_cost(costs: Iterable[float | None]) -> float | None:
-    """Returns the median cost of reaching the score, or None unless over half of the seeds reached it."""
+    """Returns the seeds' median steps or seconds to reach the score, or None unless most seeds reached it."""
     median = statistics.median(math.inf if cost is None else cost for cost in costs)
     return median if math.isfinite(median) else None
 
@@ -193,7 +199,7 @@ def _why_unscored(run: RunResult) -> str | None:
 
 
 def print_comparison(comparison: Comparison, out: TextIO) -> None:
-    width = None if out.isatty() else 10_000  # a file or a pipe gets each row on one line
+    width = None if out.isatty() else 10_000  # do not wrap rows in a file or a pipe
     console = Console(file=out, width=width, markup=False, emoji=False, highlight=False)
     groups = comparison.groups
 
@@ -222,7 +228,10 @@ def print_comparison(comparison: Comparison, out: TextIO) -> None:
 
 
 def _notes(groups: Sequence[GroupResult]) -> list[str]:
-    """Returns all groups' notes. More than three notes about a single seed, as in a study, become one."""
+    """Returns the notes of all the groups.
+
+    If more than three groups have the note `ONE_SEED`, as a study's trials do, those notes are merged.
+    """
     notes = [note for group in groups for note in group.notes]
     others = [note for note in notes if not note.endswith(ONE_SEED)]
     singles = len(notes) - len(others)

@@ -26,16 +26,21 @@ _METRICS = _WHEN | {"phase": pl.Enum(_PHASES), RETURN: pl.Float64, "episode_leng
 _SIGNALS = _WHEN | {"name": pl.String, "value": pl.Float64}
 MAX_POINTS = 400  # a longer curve is thinned to this many points
 _RESAMPLES = 2000
-_SLACK = 0.05  # where a seed runs beyond the others by less than this share of its length, that is not drawn
+# If one seed's curve extends beyond the others, the extra part is drawn only if it is longer than this share
+# of the whole curve.
+_SLACK = 0.05
 
 
 class Series(NamedTuple):
-    """One signal's values, sorted by step. Rows logged at one step, such as an evaluation's, are averaged."""
+    """One signal's values, sorted by step.
+
+    Values that were logged at the same step, such as the returns of one evaluation, are averaged.
+    """
 
     step: np.ndarray
     time: np.ndarray
     value: np.ndarray
-    rows: np.ndarray  # how many logged rows each value is the mean of
+    rows: np.ndarray  # for each value, the number of logged rows that were averaged
 
 
 def read_episode_rows(run: Run) -> pl.DataFrame:
@@ -100,7 +105,7 @@ def _read(run: Run, name: str, schema: dict[str, Any]) -> pl.DataFrame:
 
 
 def _read_edited(path: Path, content: bytes, schema: dict[str, Any]) -> pl.DataFrame:
-    """Reads a log that a spreadsheet has saved. An error names the first cell that is wrong."""
+    """Reads a log that was edited, for example in a spreadsheet. An error names the first bad cell."""
     sheet = Spreadsheet(path, schema.__contains__, content)
     for name in schema:
         if (count := sheet.names.count(name)) != 1:
@@ -190,9 +195,9 @@ def thinned(series: Series) -> Series:
 
 
 def smoothed(lines: Sequence[Line], share: float) -> list[Line]:
-    """Applies a centred moving average to each line. The window is `share` of the longest line.
+    """Applies a centred moving average to each line. The window's width is `share` of the longest line.
 
-    x is averaged too, because near a line's ends the window is one-sided and its centre shifts.
+    The x values are averaged too, because near a line's ends the window is one-sided and its centre shifts.
     """
     reach = share * max(line.x[-1] for line in lines) / 2
     windows = [np.abs(line.x[:, None] - line.x) <= reach for line in lines]
@@ -203,9 +208,10 @@ def smoothed(lines: Sequence[Line], share: float) -> list[Line]:
 
 
 def across_seeds(lines: Sequence[Line]) -> tuple[np.ndarray, Estimate] | None:
-    """Returns x and the seeds' interquartile mean, over the range in which every seed has data.
+    """Returns x values, and the interquartile mean of the seeds' curves at each x.
 
-    Beyond that range the mean would jump wherever a seed ends. Returns None if the range is empty.
+    Only the range of x that every curve covers is used, since the mean would jump wherever a curve ends.
+    Returns None if that range is empty.
     """
     start, end = max(line.x[0] for line in lines), min(line.x[-1] for line in lines)
     if start > end:

@@ -23,14 +23,15 @@ _SEED_FOLDER = re.compile(r"seed-\d+")
 # The sections whose keys the user chooses, such as `search`.
 _OPEN_SECTIONS = {field.name for field in fields(Preset) if get_origin(field.type) is dict}
 
-Settings = dict[str, Any]  # by dotted key, such as `agent.discount`
+Settings = dict[str, Any]  # the keys have the form `agent.discount`
 
 
 @dataclass(frozen=True)
 class Run:
     """A run folder with its summary.
 
-    Two statuses are added here: `pruned`, and `unfinished` for a run that has not ended but is not training.
+    `Run.at` can set two statuses that summary.json never holds: `pruned`, and `unfinished` for a run that has
+    not ended but is not training either.
     """
 
     name: str
@@ -40,7 +41,8 @@ class Run:
     @classmethod
     def at(cls, path: Path, name: str) -> "Run":
         folder = RunFolder(path)
-        # Test the lock before and after reading the summary, or a run that is starting or ending looks dead.
+        # Test the folder's lock both before and after reading the summary. With a single test, a run that
+        # starts or ends at this moment could be mistaken for a killed run.
         was_training = folder.is_training()
         summary = folder.read_summary() or Summary(path)
         if summary.status == "running" and not (was_training or folder.is_training()):
@@ -77,7 +79,7 @@ class Group:
 
 
 def by_dotted_key(preset: dict[str, Any]) -> Settings:
-    """Flattens the preset by one level, and leaves out the seed."""
+    """Returns the preset's settings under keys such as `agent.discount`. The seed is left out."""
     flat: Settings = {}
     for key, value in preset.items():
         if isinstance(value, dict):
@@ -110,7 +112,10 @@ def find_groups(sources: Sequence[str]) -> list[Group]:
 
 
 def groups_under(folder: Path) -> list[Group]:
-    """Finds the groups under `folder`. Names are relative to `folder`, so a new run changes no name."""
+    """Finds the groups of runs under `folder`.
+
+    Each group is named by its path relative to `folder`, so that adding a run does not rename the others.
+    """
     folder = folder.resolve()
     return [
         _group(path, runs, folder.name if path == folder else path.relative_to(folder))
@@ -119,7 +124,11 @@ def groups_under(folder: Path) -> list[Group]:
 
 
 def last_kpis(runs: Sequence[Run]) -> dict[Path, dict[str, float]]:
-    """Returns each run's last evaluated KPIs. A summed KPI that only other runs reported counts as 0."""
+    """Returns the KPIs of each run's last evaluation.
+
+    If a run never reported a KPI whose rule is `sum`, that KPI counts as 0, provided that another run did
+    report it.
+    """
     means = [run.summary.last_evaluation.kpis if run.summary.last_evaluation else {} for run in runs]
     seen = {name for own in means for name, mean in own.items() if mean is not None}
     return {
@@ -148,7 +157,11 @@ def _group(path: Path, runs: list[Path], name: Path | str) -> Group:
 
 
 def _is_run(path: Path) -> bool:
-    """Returns whether the folder is a run. A failed run may have no logs, and a copied run only logs."""
+    """Returns whether the folder holds a run.
+
+    Logs alone are enough, since a user may copy only those. So are a summary and a preset, since a run may
+    fail before it logs anything.
+    """
     files = set(listing(path)[1])
     return bool(files & {"metrics.csv", "signals.csv"}) or files >= {"summary.json", "preset.yaml"}
 
@@ -185,7 +198,7 @@ def _in_natural_order(name: str) -> list[Any]:
 
 
 def _newest_of_preset(source: str) -> Path:
-    """Returns the folder of the preset's newest run. For a seed, returns the folder of all the seeds."""
+    """Returns the folder of the preset's newest run, or the parent folder if that run is a `seed-N`."""
     from coachlite.loading.reading import find_run
 
     advice = f"There is no run at {source}, nor of such a preset under ./experiments"
@@ -217,9 +230,9 @@ def compared_settings(run: Run) -> Settings:
 
 
 def scope_of(key: str, settings: Settings) -> str:
-    """Returns the scope of a setting, such as "agent PPO": its section, with that section's type.
+    """Returns a setting's scope: the name and the `type` of its section, such as "agent PPO".
 
-    Within one release, runs that share a scope have the same keys in that scope.
+    Two runs of the same coachlite release have the same keys in any scope that they share.
     """
     section, dot, _ = key.partition(".")
     if section in _OPEN_SECTIONS:
@@ -232,7 +245,8 @@ def scope_of(key: str, settings: Settings) -> str:
 def differing(runs: list[Settings]) -> list[str]:
     """Returns the keys whose values differ between the runs, or that only some runs have.
 
-    A missing key is ignored if every run has the key's scope, since a later release must have added the key.
+    There is one exception. If all the runs have the same type of section (see `scope_of`) but some lack one
+    of its keys, a later release must have added that key, so its absence is not a difference.
     """
     runs = [settings for settings in runs if settings]
     shared_scopes = set.intersection(*({scope_of(key, each) for key in each} for each in runs or [{}]))

@@ -1,4 +1,4 @@
-"""Draws learning curves, or one episode of a trace, as an image."""
+"""Draws an image of learning curves, or of one episode from a file that `evaluate --trace` wrote."""
 
 import io
 import itertools
@@ -86,7 +86,8 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
         for panel, signal in zip(panels, signals, strict=True):
             if lines := _lines(group, logged, signal, by):
                 counts.append(len(lines))
-                if _is_cut(signal):  # scores of cut episodes get no mean or interval
+                # Episodes that were cut off give only partial returns, so no mean or interval is drawn.
+                if _is_cut(signal):
                     for line in lines:
                         panel.plot(*line, marker="x", linewidth=0.6, **style)
                 elif _draw_seeds(panel, smoothed(lines, smoothing), style):
@@ -111,7 +112,7 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
 
 
 def _panels(count: int, height: float, gap: float) -> tuple[Figure, Any]:
-    """Makes a figure with panels one above the other. It needs no margins, since `as_image` adds them."""
+    """Makes a figure of vertically stacked panels. The figure has no margins, since `as_image` adds them."""
     figure = Figure(figsize=(5.8, height))
     figure.subplots_adjust(left=0, right=1, top=1, bottom=0.5 / height, hspace=gap)
     return figure, figure.subplots(count, sharex=True, squeeze=False)[:, 0]
@@ -150,7 +151,10 @@ def _lines(group: Group, logged: Logged, signal: str, by: str) -> list[Line]:
 
 
 def _draw_seeds(panel: Axes, lines: list[Line], style: dict[str, Any]) -> bool:
-    """Draws a group's mean curve. Returns whether any seed ran longer, and so got a separate thin line."""
+    """Draws the mean curve of a group's seeds, over the range that all the seeds cover.
+
+    Any part of a seed's curve outside that range is drawn as a thin line. Returns whether there was one.
+    """
     rests = lines
     if curve := across_seeds(lines):
         x, (value, low, high) = curve
@@ -200,7 +204,7 @@ def draw_trace(path: Path, episode: str | None, columns: Sequence[str]) -> Figur
     numbers = sheet.numbers([step, *drawn], None, "Save it with points before decimals.")
     if len(unread := np.flatnonzero(np.isnan(numbers[step]))):
         raise sheet.refusal(unread[0], step, "the step's number")
-    # Each policy gets a line or, if the trace names agents, a line for each agent.
+    # Draw a line for each policy. If the trace has several agents, draw a line for each agent of each policy.
     texts = [sheet.literal_texts(sheet.names.index(name)) for name in (POLICY, AGENT) if name in sheet.names]
     policies = np.array([", ".join(row) for row in zip(*texts, strict=True)])
 
