@@ -105,7 +105,7 @@ def draw(groups: Sequence[Group], signals: Sequence[str], by: str, smoothing: fl
     if by == "step":
         panels[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
     if any(len(group.runs) > 1 for group in groups):
-        caption = f"Interquartile mean over seeds, with a {CONFIDENCE:.0%} bootstrap interval"
+        caption = f"Interquartile mean over seeds, with a {CONFIDENCE:.0%} confidence interval"
         panels[0].set_title(caption, loc="left", fontsize="medium", color="0.35")
     _add_legend(figure, handles)
     return figure
