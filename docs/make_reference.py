@@ -20,8 +20,9 @@ PAGE = Path(__file__).with_name("reference.md")
 HEAD = """\
 # Preset reference
 
-Every key and its default. [Writing a preset](presets.md) gives the rules, and `coachlite check PRESET` prints
-the values that one preset ends up with. `python docs/make_reference.py` generates this page from the code.
+This page lists every preset key and its default. [Writing a preset](presets.md) explains the format, and
+`coachlite check PRESET` prints a preset with its defaults filled in. `python docs/make_reference.py`
+generates this page from the code.
 """
 Models = dict[str, type[Settings]]
 
@@ -147,11 +148,18 @@ def agents_section() -> Iterator[str]:
         "Agents that learn from a dataset": offline,
     }
     yield (
-        "\n## agent and network\n\nAn agent has the keys of every agent, those of its group, and its own. "
-        "Where it takes several kinds of\nactions, the defaults here are those for discrete ones. "
-        "Observations that go to a CNN keep the\nsizes and rates that are listed for "
-        "[raw units](units.md#presets-in-raw-units). SAC, TQC and CrossQ keep that `network.hidden` where\n"
-        "the observation and the action hold more than 16 numbers together."
+        "\n## agent and network\n\n"
+        'Each agent has the keys under "Every agent", the keys for the way it learns (from replay, rollouts '
+        "or a dataset),\nand its own keys. An agent's entry may also have these lists:\n\n"
+        '- "Defaults" gives the defaults that differ for this agent. If the agent supports several kinds of '
+        "action, this page\n  shows its defaults for discrete actions.\n"
+        '- "Keys as in" gives keys that are described under another agent, with this agent\'s defaults.\n'
+        '- "In raw units" gives the defaults that apply instead if the preset is in '
+        "[raw units](units.md#presets-in-raw-units).\n"
+        "  They also apply if observations go to a CNN, except for keys that depend on the reward's scale, "
+        "such as `v_min`.\n"
+        "  SAC, TQC and CrossQ also take `network.hidden` from this list if the observation and the action "
+        "have more than 16\n  entries in total."
     )
     usual: dict[str, dict[tuple[str, str], str]] = {name: {} for name in classes}
     for title, members in groups.items():
@@ -194,7 +202,7 @@ def agents_section() -> Iterator[str]:
 
 
 def reference() -> str:
-    extends = ("extends", "null", "Another preset, by bundled name or by path from this file.")
+    extends = ("extends", "null", "The preset to inherit from, by name or by a path relative to this file.")
     lines = [
         HEAD,
         "## Top level",
@@ -204,8 +212,8 @@ def reference() -> str:
         *(line for name, model in sections.PLAIN_SECTIONS.items() for line in plain_section(name, model)),
         *plain_section("Schedules of rates", Schedule),
         *agents_section(),
-        *typed_section("exploration", "The agent chooses the default `type`."),
-        *typed_section("memory", "For agents that learn from replay. `type` defaults to Uniform."),
+        *typed_section("exploration", "The default `type` depends on the agent."),
+        *typed_section("memory", "The replay buffer, for agents that have one. `type` defaults to Uniform."),
     ]
     return "\n".join(lines) + "\n"
 

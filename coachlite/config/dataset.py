@@ -17,9 +17,10 @@ class ColumnSettings(Settings):
     """The names of a CSV file's columns, if they are not the usual ones."""
 
     episode: str | None = None
-    """The episode's id, a number or text. Usually `episode` or `episode_id`."""
+    """The column with the episode's id, which is a number or text. Usually `episode` or `episode_id`."""
     step: str | None = None
-    """Optional: the step's number, to check the rows' order. Usually `step` or `transition_number`."""
+    """Optional: the column with the step's number, which is used to check the order of the rows. Usually
+    `step` or `transition_number`."""
     time: Names | None = None
     """Optional, in place of `step`: the column with the time, or the columns with the date and the time.
     Usually `time`, `timestamp` or `date`."""
@@ -60,7 +61,7 @@ class DatasetSettings(Settings):
     """The share of the episodes that is left out of training and used for validation."""
     actions: Annotated[Literal["discrete", "continuous"], AnyCase] | None = None
     """Whether the actions are discrete or continuous. By default, they count as discrete if they are whole
-    numbers in a small range. Used only if the preset has no `env`."""
+    numbers that span at most 32 values. Used only if the preset has no `env`."""
     action_low: Bounds | None = None
     """The lower bound of the actions: a single number, or a list with a number for each dimension. Defaults
     to the lowest value in the data. Used only if the preset has no `env`."""
@@ -72,20 +73,22 @@ class DatasetSettings(Settings):
     decimal: Annotated[Literal["point", "comma"], AnyCase] | None = None
     """A CSV file's decimal mark. Needed only if its numbers are ambiguous, as 1,234 is."""
     ending: Annotated[Literal["terminated", "truncated"], AnyCase] | None = None
-    """How every episode ends, if the CSV file has no `terminated` column. For a file in the layout of Intel's
-    Coach, the default is `terminated`."""
+    """Whether every episode counts as `terminated` or as `truncated`, if the CSV file has no `terminated`
+    column. For a file in the layout of Intel's Coach, the default is `terminated`."""
     reused_ids: bool | None = None
-    """Whether an episode id that appears again later in a CSV file begins a new episode. Needed only if the
-    file is ambiguous."""
+    """Whether an episode id that appears again later in a CSV file begins a new episode. Needed only if
+    coachlite cannot tell from the file, in which case an error asks for this key."""
     check_order: bool = True
     """Refuse a CSV file whose times go backwards within its episodes."""
     check_masks: bool = True
     """Refuse a dataset that has no action masks although the environment has them. Also refuse a dataset in
-    which a recorded action is forbidden by its recorded mask. With false, such actions count as allowed."""
+    which a recorded action is forbidden by its recorded mask. If this is false, a recorded action always
+    counts as allowed."""
     strict: bool = True
-    """Refuse a CSV file that might be misread. This key also turns on three features: matching columns to a
-    Dict observation by name, reading `next_obs` columns, and reading the masks of an action with several
-    parts. Runs stored before this key existed have both this and `check_masks` off."""
+    """Refuse a CSV file that could be interpreted in more than one way, instead of guessing. This key also
+    turns on three features: matching columns to a Dict observation by name, reading `next_obs` columns, and
+    reading the masks of an action with several parts. Runs stored before this key existed have both this and
+    `check_masks` off."""
     literal: bool = False
     """Read a CSV file exactly as it is written. Column names that include a unit, such as `obs_1 (m)`, are
     then not recognised, and episode ids and quotation marks are not checked for typing errors. Runs stored

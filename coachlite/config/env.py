@@ -113,12 +113,14 @@ class EnvSettings(TypedSettings):
     """What a resumed run does with an unfinished episode. `auto` continues the episode where possible.
     `restart` begins a new episode and never replays actions: use it for real hardware."""
     action_mask: Annotated[Literal["auto", "info"], AnyCase] = "auto"
-    """`auto` takes masks from `info["action_mask"]`, or else a method `action_masks()`, or else the key
-    `action_mask` of a Dict observation. `info` uses only `info["action_mask"]`."""
+    """Where to read the mask of allowed actions. `auto` uses the first of these that exists:
+    `info["action_mask"]`, a method `action_masks()`, or the key `action_mask` of a Dict observation. `info`
+    uses only `info["action_mask"]`."""
     indirect_masks: bool = True
-    """With `action_mask: auto`, also read masks from three more places. Two are in multi-agent environments:
-    the method `action_masks()`, and the observation if the action has several parts. The third is an
-    observation from which a wrapper removes the mask. Off in runs stored before this key existed."""
+    """If false, `action_mask: auto` ignores three kinds of mask. The first is a mask that a wrapper removes
+    from the observation. The other two occur in multi-agent environments: a mask from the method
+    `action_masks()`, and a mask in the observation for an action with several parts. Off in runs stored
+    before this key existed."""
     action_selects: Annotated[StrictBool | Count | str | None, BeforeValidator(_name_of_set)] = None
     """Makes the Discrete action an index into a set (a `Sequence` in the observation). Give the set's key, a
     path such as `plant/jobs`, or `true` if there is only one set. When the set is empty, the action is the
@@ -126,8 +128,8 @@ class EnvSettings(TypedSettings):
     max_items: PositiveCount = 64
     """The most items that a set (a `Sequence` in the observation) may hold during training."""
     check_spaces: bool = True
-    """Stop with an error if the action space changes, or if an image or a binary entry of the observation is
-    not on the scale that its space declares."""
+    """Stop with an error if the action space changes, or if an image or a binary entry of the observation has
+    values on a different scale from the one that its space declares."""
     strict: bool = True
     """Refuse an environment with a fault that is known to give wrong results, such as a normalising wrapper.
     Off in runs stored before this key existed, so that those runs can still be evaluated and resumed."""
@@ -147,8 +149,9 @@ class EnvSettings(TypedSettings):
     trainer's process. The default is 0, except for Atari with four or more copies and no `wrappers`, which
     gets up to `compute.threads` workers."""
     max_restarts: Count = 0
-    """A copy of the environment that raises an error, dies or times out is restarted. The run fails if one
-    command needs more than this many restarts in total."""
+    """A copy of the environment that raises an error, dies or times out is restarted. This key limits the
+    total number of restarts, and the run fails if it needs more. The count starts from 0 again when you
+    resume."""
     step_timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """Seconds after which a step or a reset counts as hung. This needs `num_workers` of 1 or more."""
     frame_skip: PositiveCount = 1
@@ -157,8 +160,8 @@ class EnvSettings(TypedSettings):
     """A time limit in steps, which replaces the one that a Gymnasium id was registered with."""
     episode_steps: Count | None = None
     """The length of an episode in steps. By default it is measured by random play. If episodes are long, each
-    copy of the environment starts its first episode at a different step. Set this to 0 to start them all at
-    the beginning."""
+    copy of the environment is advanced to a different step of its first episode, so that training sees all
+    parts of an episode. Set this to 0 to start every copy at step 0."""
     wrappers: tuple[WrapperSettings, ...] = ()
     """Gymnasium wrappers, the innermost first: `module:Class`, or `{type: module:Class, kwargs: {...}}`."""
     filters: FilterSettings = FilterSettings()
@@ -181,8 +184,9 @@ class EnvSettings(TypedSettings):
     """Keys of `info` whose numeric values are logged at the end of each episode. `is_success` is always
     logged."""
     kpis: dict[str, Annotated[Literal["sum", "mean", "min", "max", "last"], AnyCase]] = {}
-    """Key performance indicators by which to judge a policy. Maps a key of each step's `info` to the way its
-    values are combined over an episode, as in `{energy: sum, temperature: max}`."""
+    """Key performance indicators by which to judge a policy. Each key names a number in the environment's
+    `info`, and each value says how to combine that number over an episode, as in `{energy: sum, temperature:
+    max}`."""
 
     # True if this type of environment is slow to step and its copies are independent. The copies then run in
     # worker processes by default.

@@ -40,7 +40,7 @@ class NetworkSettings(Settings):
     layer_norm: bool = False
     """Apply layer normalisation to each hidden layer, before its activation."""
     torso_layer_norm: bool = False
-    """Apply layer normalisation to the channels of each convolution in a bundled CNN, except in residual
+    """Apply layer normalisation to the channels of each convolution in a built-in CNN, except in residual
     blocks."""
 
 
@@ -79,8 +79,8 @@ class SquashingNetworkSettings(CriticNetworkSettings):
     """The shape of the actor and of each critic."""
 
     squash_mean: bool = True
-    """Apply tanh to the mean action that the actor outputs. With false, the actor's output is the action
-    itself, as in the `BC` agent."""
+    """Apply tanh to the actor's output to get the mean action. If this is false, the output is used as the
+    mean action directly, as in the `BC` agent."""
 
 
 class RecurrentNetworkSettings(ActorCriticNetworkSettings):

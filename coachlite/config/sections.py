@@ -60,7 +60,8 @@ class WandbSettings(Settings):
     entity: str | None = None
     """The W&B team that owns the run. By default `WANDB_ENTITY`, or your own account."""
     mode: Annotated[Literal["online", "offline"], AnyCase] | None = None
-    """`offline` writes to `./wandb`, for `wandb sync`. By default `WANDB_MODE`, or `online`."""
+    """`online` uploads during the run. `offline` writes to `./wandb` instead, so that you can upload later
+    with `wandb sync`. By default `WANDB_MODE`, or `online`."""
 
 
 def _on_or_off(value: Any) -> Any:
@@ -112,39 +113,40 @@ class ScheduleSettings(Settings):
 
     total_steps: PositiveCount = 100_000
     """The length of the run in environment steps, summed over all copies of the environment and including
-    `heatup_steps`. It is rounded up to a multiple of the steps that are collected between rounds of updates.
-    For an agent that learns from a dataset alone, a step is one update, here and in the keys below."""
+    `heatup_steps`. The agent alternates between collecting a fixed number of steps and learning, and the
+    length is rounded up to a multiple of that number. For an agent that learns from a dataset alone, a step
+    means one update throughout this section."""
     heatup_steps: Count = 0
     """Steps of random actions before learning begins."""
     critic_warmup_steps: Count = 0
-    """The number of initial steps in which only the critic learns. The policy's updates then grow to full
-    size over the same number of steps. If the run starts from an offline agent's policy, the default is a
-    tenth of the run."""
+    """The number of initial steps in which only the critic learns. After that, the policy's updates are
+    scaled up gradually from zero to full size, which takes the same number of steps again. If the run starts
+    from an offline agent's policy, the default is a tenth of the run."""
     evaluate_every: Count | None = None
     """Steps between evaluations; 0 for only at the end. By default, a tenth of the run and at least 1,000."""
     evaluation_episodes: Count = 10
     """Episodes in an evaluation; 0 for no evaluations."""
     evaluation_seeds: Annotated[Literal["fixed", "fresh"], AnyCase] = "fixed"
     """With `fixed`, all of a run's evaluations play the same episodes, so that the `best` checkpoint is not
-    just the one with the easiest episodes. With `fresh`, each draws new ones. `coachlite evaluate` plays
-    different episodes in either case."""
+    just the one with the easiest episodes. With `fresh`, each evaluation plays new episodes. In either case,
+    the command `coachlite evaluate` does not reuse those episodes."""
     evaluation_epsilon: Fraction = 0.0
-    """The chance of a random action in evaluations, which frees a policy that is stuck in a loop. DQN's paper
-    has 0.05. A loaded or exported policy ignores this."""
+    """The chance of a random action in evaluations, which frees a policy that is stuck in a loop. The DQN
+    paper uses 0.05. A loaded or exported policy ignores this."""
     evaluation_envs: PositiveCount | None = None
-    """The most copies of the environment that an evaluation uses at once. For deterministic play in a bundled
-    simulator, the default is 10. For a batched environment, it is 100 or `num_envs`, whichever is larger.
-    Otherwise it is 1, since each copy of your own environment may need a port. It is also 1 for an
-    environment instance that you pass to `create_agent`."""
+    """The most copies of the environment that an evaluation uses at once. The default is 10 for a directly
+    supported simulator, if the policy acts deterministically. For a batched environment, it is 100 or
+    `num_envs`, whichever is larger. Otherwise it is 1, since two copies of your own environment might compete
+    for one network port. It is also 1 for an environment instance that you pass to `create_agent`."""
     evaluation_share: Positive | None = None
-    """Limits the steps spent on evaluation during training to this share of the training steps. Evaluations
-    are skipped while the limit is used up. The default is 0.2, or no limit if `evaluate_every` or
-    `stop_at_return` is set."""
+    """Limits the steps spent on evaluation during training to this share of the training steps. An evaluation
+    is skipped if the earlier ones have already taken that share of the steps so far. The default is 0.2, or
+    no limit if `evaluate_every` or `stop_at_return` is set."""
     evaluation_step_limit: PositiveCount | None = None
     """The step at which an evaluation episode is cut off, if the environment declares no time limit. The
-    default is 1,000,000, and drops to 10,000 once an episode has been cut off. A bundled simulator with no
-    `kwargs` uses 10,000 from the start. A score that includes a cut-off episode is marked as such, and is not
-    used to choose the best checkpoint or tuning trial."""
+    default is 1,000,000, and drops to 10,000 once an episode has been cut off. A directly supported simulator
+    with no `kwargs` uses 10,000 from the start. A score that includes a cut-off episode is marked as such,
+    and is not used to choose the best checkpoint or tuning trial."""
     verdict: bool = True
     """At the end, compare the policy with random and constant play, and say which is better."""
     checkpoint_every: Count | None = None
@@ -163,8 +165,9 @@ class ScheduleSettings(Settings):
     settings to fit the budget, and a resumed run gets the time that is left. A checkpoint is saved after
     every fifth of the budget, if not more often. `train --seconds` sets this key."""
     stop_at_step: PositiveCount | None = None
-    """Finish at this step, without shortening the schedules that span `total_steps`. When `budget_seconds`
-    ends a run, the last step is stored here, so that the run can be reproduced from its `preset.yaml`."""
+    """Finish at this step. Unlike lowering `total_steps`, this does not make the learning rate or other
+    schedules change faster. When `budget_seconds` ends a run, the last step is stored here, so that the run
+    can be reproduced from its `preset.yaml`."""
 
     @property
     def last_step(self) -> int:
@@ -198,10 +201,12 @@ class ComputeSettings(Settings):
     """How updates are run."""
 
     compile: Annotated[Literal["xla", "graph", "eager"], AnyCase] = "xla"
-    """`xla` is fastest for dense layers. `graph` is faster for convolutions, and is the default with them. It
-    also allows operations that XLA lacks. `eager` allows a debugger."""
+    """How TensorFlow runs an update. `xla` is fastest for dense layers. `graph` is faster for convolutions,
+    so it is the default for a CNN. `graph` also supports operations that XLA lacks. `eager` compiles nothing,
+    so you can use a debugger."""
     device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
-    """`auto` takes a GPU for large networks, if TensorFlow sees one."""
+    """The device that runs updates: `cpu`, `gpu` or `auto`. `auto` uses a GPU if the networks are large and
+    TensorFlow finds one."""
     precision: Annotated[Literal["float32", "bfloat16"], AnyCase] = "float32"
     """The precision of the large matrix products in an update. `bfloat16` is faster only if the processor
     supports it."""
@@ -240,15 +245,19 @@ class GeneralSettings(Settings):
     """The seed for all of the run's randomness. By default, a seed is drawn at random and stored with the
     run."""
     imports: tuple[str, ...] = ()
-    """Modules, or `.py` files and packages relative to the preset, that register environments and agents."""
+    """Code to import, so that it can register your own environments and agents. Each entry is a module's
+    name, or the path of a `.py` file or package, relative to the preset."""
     callbacks: tuple[CallbackSettings, ...] = ()
-    """Objects with any of `on_start`, `on_episode_end`, `on_signals`, `on_evaluation` and `on_end`."""
+    """Objects that are notified of the run's events. Each may define any of the methods `on_start`,
+    `on_episode_end`, `on_signals`, `on_evaluation` and `on_end`."""
     normalization: Annotated[Literal["relative", "absolute"], AnyCase] = "relative"
     """How observations and rewards are normalised. `relative` gives the same result whatever their units.
-    `absolute` adds 1e-8 to variances, also standardises binary entries, and clips scaled rewards to plus or
-    minus 10. Runs stored before this key existed use `absolute`."""
+    `absolute` adds a fixed 1e-8 to each variance, so its result depends on the units. It also standardises
+    binary entries, and clips scaled rewards to plus or minus 10. Runs stored before this key existed use
+    `absolute`."""
     search: dict[str, Dimension] = {}
-    """Dotted keys, each with the values that `coachlite tune` may try."""
+    """The search space of `coachlite tune`. Maps each key to tune, such as `agent.discount`, to the values to
+    try."""
     teams: dict[TeamName, TeamSettings] = {}
     """In a multi-agent environment, the teams by name. The agents of a team share one policy. By default,
     agents with equal spaces form a team."""

@@ -101,14 +101,16 @@ class SelfPlaySettings(Settings):
     pool: PositiveCount = 10
     """How many of the latest snapshots of the policy are kept as opponents."""
     latest_share: Fraction = 0.5
-    """The share of the episodes in which the latest policy plays for every agent."""
+    """The share of the episodes in which the latest policy controls every agent. In the other episodes, it
+    plays against a snapshot from the pool."""
     snapshot_every: PositiveCount = 20_000
     """Steps between snapshots of the policy."""
     sides: tuple[Agents, ...] | None = None
     """The sides, which are groups of agents that win or lose together, as in `[[north, south], [east,
     west]]`. By default, each team that learns is a side. If only one team learns, its agents are grouped by
     name, so `red_0` and `red_1` form a side. If that leaves a single group, each agent is its own side. With
-    three or more agents, partners are also [detected by random play](several-agents.md)."""
+    three or more agents, coachlite also [plays random games](several-agents.md), and puts agents that always
+    win and lose together on one side."""
 
 
 def _on_or_off(value: Any) -> Any:

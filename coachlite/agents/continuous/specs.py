@@ -161,8 +161,8 @@ class TQCSettings(SoftActorSettings, TargetSettings):
     quantiles: PositiveCount = 25
     """How many quantiles of the return each critic learns."""
     dropped_quantiles_per_critic: Count = 2
-    """The target leaves out the highest of the critics' pooled quantiles: this number times `critics`.
-    Dropping more lowers the value estimates."""
+    """The target pools all the critics' quantiles, and drops the highest ones. The number dropped is this
+    value times `critics`. Dropping more lowers the value estimates."""
 
 
 class TQCSpec(SACSpec):

@@ -48,8 +48,9 @@ class BCSpec(OfflineSpec, PolicySpec):
 
 class BCQSettings(OfflineValueSettings):
     threshold: Fraction = 0.3
-    """An action may be chosen only if its probability in the dataset is at least this fraction of the most
-    likely action's probability. 0 gives Q-learning, and 1 gives behavioural cloning."""
+    """BCQ estimates how likely the logging policy was to take each action in a state. An action may be chosen
+    only if its probability is at least this fraction of the most likely action's probability. 0 gives
+    Q-learning, and 1 gives behavioural cloning."""
 
 
 class BCQSpec(OfflineSpec, ValueSpec):
@@ -63,8 +64,8 @@ class BCQSpec(OfflineSpec, ValueSpec):
 class CQLSettings(TemperatureSettings, OfflineValueSettings):
     conservative_weight: NonNegative = 1.0
     """The weight of the penalty on the values of actions outside the dataset. It is the paper's alpha,
-    applied to scaled rewards. To match the `min_q_weight` of the authors' code, use half its value, since
-    coachlite halves the squared error and their code does not."""
+    applied to scaled rewards. To match a value of `min_q_weight` in the authors' code, set this key to half
+    that value, since coachlite halves the squared error and their code does not."""
     action_samples: PositiveCount = 10
     """For continuous actions, the penalty is estimated from this many uniformly random actions, plus the same
     number sampled from the policy."""
@@ -120,8 +121,9 @@ class TD3BCSpec(OfflineSpec, TD3Spec):
 
 class IQLSettings(ActorCriticSettings, OfflineValueSettings):
     expectile: Annotated[Fraction, Field(gt=0, lt=1)] = 0.7
-    """At 0.5, a state's value is the mean value of the actions that the dataset takes in that state. As this
-    nears 1, the state's value approaches that of the best of those actions."""
+    """The expectile of the action values that is learned as a state's value. At 0.5, a state's value is the
+    mean value of the actions that were logged in that state. Near 1, it approaches the value of the best
+    logged action."""
     inverse_temperature: NonNegative = 3.0
     """How strongly the policy prefers the better actions in the dataset. 0 gives behavioural cloning."""
 

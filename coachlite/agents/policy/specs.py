@@ -87,14 +87,14 @@ class AdvantageSettings(OnPolicySettings, ActorCriticSettings):
     gae_lambda: Fraction = 0.95
     """The lambda of GAE. 0 gives one-step advantages, and 1 gives whole returns."""
     advantage_spread_floor: NonNegative = 0.01
-    """When advantages are standardised, their standard deviation is taken to be at least this number times
-    the mean magnitude of the critic's targets. The papers use 0."""
+    """A lower limit on the standard deviation by which advantages are divided when they are standardised. The
+    limit is this number times the mean magnitude of the critic's targets. The papers use 0."""
     value_weight: NonNegative = 0.5
     """The weight of the critic's loss."""
     bound_weight: NonNegative = 0.0
-    """The weight of a penalty on the policy's mean action for lying outside the action bounds. Far outside
-    them, every sampled action is clipped to the same value, so only this penalty pulls the mean back. The
-    penalty needs all continuous actions to be bounded."""
+    """The weight of a penalty that applies when the policy's mean action lies outside the action bounds. If
+    the mean is far outside them, every sampled action is clipped to the same value, so only this penalty
+    pulls the mean back. The penalty needs all continuous actions to be bounded."""
     central_critic: bool = False
     """With several agents, the critic also sees the environment's `state()`, or every agent's observation if
     there is no `state()`. Each actor still sees only its own agent's observation. With PPO, this is MAPPO (Yu
@@ -142,8 +142,9 @@ class PPOSettings(AdvantageSettings):
     clip_range: Rate = 0.2
     """The objective is clipped where an action's probability ratio is further than this from 1."""
     target_kl: Rate | None = None
-    """Stop a rollout's updates once the policy's KL divergence on a minibatch exceeds 1.5 times this. The
-    signal `updates_taken` counts the updates made."""
+    """Skip the remaining updates on a rollout once the policy has changed too much, that is, once the KL
+    divergence on a minibatch exceeds 1.5 times this value. The signal `updates_taken` counts the updates
+    made."""
 
 
 class PPOSpec(AdvantageSpec):

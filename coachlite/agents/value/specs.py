@@ -89,8 +89,8 @@ class C51Settings(DQNSettings):
     v_min: Number = -100.0
     """The lowest discounted return that is represented. Lower returns are clipped to it."""
     v_max: Number = 100.0
-    """The highest return that is represented. The signal `edge_probability` nears 1 if returns lie outside
-    the range."""
+    """The highest return that is represented. If returns lie outside the range from `v_min` to `v_max`, the
+    logged signal `edge_probability` approaches 1."""
 
     @model_validator(mode="after")
     def _support_has_a_width(self) -> Self:
@@ -175,11 +175,11 @@ class BootstrappedDQNSettings(DQNSettings):
     heads: PositiveCount = 10
     """The number of value heads on the shared hidden layers."""
     mask_probability: Annotated[Fraction, Field(gt=0)] = 0.5
-    """The probability that a given head learns from a given transition. Whether it does is drawn once, when
-    the transition is stored."""
+    """The probability that a given head learns from a given transition. The heads that learn from a
+    transition are chosen once, when it is stored."""
     prior_scale: NonNegative = 0.0
     """The scale of a fixed random network whose outputs are added to each head's values. For an observation
-    of norm 1, those outputs are about this large. 0 adds no such network."""
+    of norm 1, the size of those outputs is about `prior_scale`. 0 adds no such network."""
 
 
 class BootstrappedDQNSpec(DQNSpec):
@@ -248,14 +248,15 @@ class PQNSpec(RolloutValueSpec):
 
 class NECSettings(ReplayAgentSettings):
     entries_per_action: PositiveCount = 2000
-    """The number of entries in each action's dictionary. Every lookup searches all the entries. The paper
-    uses 500,000."""
+    """The capacity of each action's dictionary, which maps embeddings of past observations to their returns.
+    Every lookup searches all the entries. The paper uses 500,000."""
     key_size: PositiveCount = 16
     """The length of an observation's embedding."""
     neighbors: PositiveCount = 50
     """The number of nearest entries whose values a lookup averages (the paper's p)."""
     write_rate: Fraction = 0.1
-    """The learning rate for the value of an observation that is already stored (the paper's alpha)."""
+    """When an observation is already in the dictionary, its stored value moves towards the new return by this
+    fraction (the paper's alpha)."""
 
 
 class NECSpec(ValueSpec):

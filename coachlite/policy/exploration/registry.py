@@ -31,7 +31,8 @@ class RNDSettings(Settings):
     """Adam's step size for the predictor network. With a higher rate, an observation stops earning a bonus
     after fewer visits."""
     convolutional: bool = True
-    """If `network.torso` is a built-in CNN, use that kind of CNN for the target and predictor networks."""
+    """If `network.torso` is a built-in CNN, use that kind of CNN for the two distillation networks (the
+    random target and the predictor). If this is false, they use only dense layers."""
 
 
 class ExplorationSettings(TypedSettings):
@@ -53,8 +54,8 @@ class EGreedySettings(ExplorationSettings):
 
 class BoltzmannSettings(ExplorationSettings):
     temperature: Rate = schedule(1, 0.05, steps=10_000)
-    """The softmax temperature. An action whose value is higher by this much is chosen e times as often. If
-    rewards are scaled, the default is divided by ten."""
+    """The softmax temperature. Each action's probability is proportional to exp(value / temperature). If
+    `env.normalize_reward` is on, the default is divided by ten."""
 
     for_scaled_rewards: ClassVar[dict[str, Any]] = {"temperature": schedule(0.1, 0.005, steps=10_000)}
 
