@@ -151,7 +151,8 @@ class Probe:
         else:
             self._copies.limits_called_steps = True
             try:
-                self._call("has_time_limit")  # any call waits until the worker has made its copy
+                # Wait until the worker has created its environment. Any call would do; the result is unused.
+                self._call("has_time_limit")
             except BaseException:
                 self.close()
                 raise

@@ -164,7 +164,10 @@ def _failed_before_first_step(run: RunFolder) -> bool:
 
 
 def _continued_from(stored: Document, document: Document) -> Document:
-    """Merges the document over the stored preset. Auto does not plan again, since its plan would differ."""
+    """Merges the document over the stored preset.
+
+    The settings that Auto chose are kept, because Auto depends on timing and might now choose others.
+    """
     # Update the names of classes that have moved, as in the stored preset, so that the two can be compared.
     document.data = with_moved_classes(document.data)
     if asks_for_auto(document):
