@@ -154,7 +154,7 @@ def agents_section() -> Iterator[str]:
         '- "Defaults" gives the defaults that differ for this agent. If the agent supports several kinds of '
         "action, this page\n  shows its defaults for discrete actions.\n"
         '- "Keys as in" gives keys that are described under another agent, with this agent\'s defaults.\n'
-        '- "In raw units" gives the defaults that apply instead if the preset is in '
+        '- "Defaults without normalisation" apply instead if the preset is in '
         "[raw units](units.md#presets-in-raw-units).\n"
         "  They also apply if observations go to a CNN, except for keys that depend on the reward's scale, "
         "such as `v_min`.\n"
@@ -196,7 +196,7 @@ def agents_section() -> Iterator[str]:
                 by_label["Defaults"] += [
                     f"`{section}.{key}: {shown(value)}`" for key, value in values.items()
                 ]
-        by_label["In raw units"] = list(raw_defaults(cls))
+        by_label["Defaults without normalisation"] = list(raw_defaults(cls))
         yield from (f"- {label}: {', '.join(items)}" for label, items in by_label.items() if items)
         yield from table(rows)
 

@@ -256,8 +256,8 @@ class GeneralSettings(Settings):
     binary entries, and clips scaled rewards to plus or minus 10. Runs stored before this key existed use
     `absolute`."""
     search: dict[str, Dimension] = {}
-    """The search space of `coachlite tune`. Maps each key to tune, such as `agent.discount`, to the values to
-    try."""
+    """The search space of `coachlite tune`. Each key is a setting, such as `agent.discount`, and its value
+    gives the values to try."""
     teams: dict[TeamName, TeamSettings] = {}
     """In a multi-agent environment, the teams by name. The agents of a team share one policy. By default,
     agents with equal spaces form a team."""

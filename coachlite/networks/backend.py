@@ -205,9 +205,9 @@ class Compiled:
 
 @contextlib.contextmanager
 def padding_single_rows(is_on: bool) -> Iterator[None]:
-    """Forces `on_two_rows_or_more` to duplicate, or not to duplicate, a single row inside the block.
+    """Within the `with` block, `is_on` decides whether `on_two_rows_or_more` duplicates a batch of one row.
 
-    An exported graph may run on any CPU, so it must not depend on the CPU of this machine.
+    Normally this machine's CPU decides that, but an exported graph must run well on any CPU.
     """
     token = _pads.set(is_on)
     try:

@@ -146,7 +146,8 @@ class Budget:
         now = self._stepped_at = time.monotonic()
         period_seconds, self._period_began, self._steps_in_period = now - self._period_began, now, 0
         if self._reset_times and not (self._step_times or self._lengths):
-            return False  # no step without a reset has been timed yet, so there is no estimate
+            # Every step timed so far included a reset, so an ordinary step's time is still unknown.
+            return False
         if period_seconds / 2 + self._evaluation_seconds() + self.verdict_seconds < self.seconds_left():
             return False
         self._forecast(is_closing=True)

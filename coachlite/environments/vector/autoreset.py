@@ -2,7 +2,7 @@
 
 A reset cannot be observed directly, so it is inferred from the observation. Either an entry returns to its
 initial value, or it "jumps", which means that it changes more than at any step within an episode. The checks
-watch the ends of the first few episodes and then stop. They never step the environment themselves.
+look only at the ends of the first few episodes. They never step the environment themselves.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -197,7 +197,8 @@ class AutoresetCheck:
         were only supposed to reset in this step.
         """
         follows_end, over = self._ended, terminated | truncated
-        self._usual.add(before, after, reward, ~(follows_end | over))
+        if self._checks_timing or self._mode is not AutoresetMode.NEXT_STEP:  # that mode has no other check
+            self._usual.add(before, after, reward, ~(follows_end | over))
         if self._has_final_changed:
             self._is_final_shared |= not over.any() and self._has_final_changed()
             self._has_final_changed = None
@@ -222,8 +223,10 @@ class AutoresetCheck:
         if not over.any():
             return
         ends = over & (~only_resets | (self._first_lengths == 1))
-        self._lengths.add(ends & (self._first_lengths > 0), self._first_lengths, self._ages)
-        self._first_lengths = np.where(ends & (self._first_lengths == 0), self._ages, self._first_lengths)
+        if not self._lengths.are_full:
+            self._lengths.add(ends & (self._first_lengths > 0), self._first_lengths, self._ages)
+        if not self._first_lengths.all():
+            self._first_lengths = np.where(ends & (self._first_lengths == 0), self._ages, self._first_lengths)
         self._ages[ends] = 0
 
     def _judge_timing(self) -> None:
