@@ -102,6 +102,8 @@ def rows_of_sequences(sequences: np.ndarray, steps: int, *, num_envs: int) -> np
 
     A sequence is `steps` consecutive steps of one environment. An update's rows are ordered by time.
     """
+    if steps == 1:
+        return sequences
     stretch, environment = np.divmod(sequences[:, None], num_envs)
     time = stretch * steps + np.arange(steps, dtype=np.int32)[:, None]
     return (time * num_envs + environment).reshape(len(sequences), -1)

@@ -1,5 +1,6 @@
 """Statistics and samples of the training transitions, so that `diagnose` need not run the environment."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ _MOST_COPIES, _MOST_EXCERPTS, _MOST_ENTRIES = 4, 12, 64
 _NEAR_BOUND = 0.99
 # Steps are buffered up to this many rows or bytes, since NumPy is slow when it is called on a few rows.
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 1024, 500_000
+_MANY_ENVIRONMENTS = 128
 _COLUMNS = "observation", "action", "reward", "terminated", "truncated"
 
 
@@ -167,8 +169,8 @@ class DiscountedReturns:
     def add(self, rewards: np.ndarray, steps: Columns) -> None:
         is_step, discount = ~steps[AUTORESET], self.discount
         ends = steps["terminated"] | steps["truncated"]
-        taken = self.ages + np.cumsum(is_step, 0)
-        at_last_end = np.maximum.accumulate(taken * ends, 0)
+        taken = self.ages + _accumulated(np.add, is_step.astype(np.int64))
+        at_last_end = _accumulated(np.maximum, taken * ends)
         self.ages = taken[-1] - at_last_end[-1]
         has_ended = taken <= at_last_end[-1]
         taken[1:] -= at_last_end[:-1]
@@ -183,3 +185,13 @@ class DiscountedReturns:
     def signals(self) -> dict[str, float]:
         (returns, seen), self.ended = self.ended.tolist(), np.zeros(2)
         return {"discounted_return": returns / seen} if seen else {}
+
+
+def _accumulated(operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+    """Accumulates an array of [time, environment] over time, in place."""
+    if values.shape[1] < _MANY_ENVIRONMENTS:
+        return operation.accumulate(values, 0, out=values)
+    # NumPy accumulates one column at a time, so a loop over the rows is several times faster here.
+    for previous, row in itertools.pairwise(values):
+        operation(previous, row, out=row)
+    return values

@@ -33,14 +33,15 @@ def part(steps, when):
 
 @pytest.mark.parametrize("discount", [0.0, 0.9, 1.0])
 @pytest.mark.parametrize("period", [1, 7, 60])
-def test_the_discounted_return_is_the_mean_over_the_steps_of_finished_episodes(discount, period):
+@pytest.mark.parametrize("copies", [3, 200])
+def test_the_discounted_return_is_the_mean_over_the_steps_of_finished_episodes(discount, period, copies):
     rng = np.random.default_rng(0)
-    steps = steps_of(rng.normal(size=(60, 3)), terminated=rng.random((60, 3)) < 0.2)
+    steps = steps_of(rng.normal(size=(60, copies)), terminated=rng.random((60, copies)) < 0.2)
     returns = []
     for rewards, ends in zip(steps["reward"].T, steps["terminated"].T, strict=True):
         for episode in np.split(rewards, np.flatnonzero(ends) + 1)[:-1]:
             returns += [np.polyval(episode[start:][::-1], discount) for start in range(len(episode))]
-    recorded = evidence(3, discount)
+    recorded = evidence(copies, discount)
     for start in range(0, 60, period):
         recorded.add(part(steps, slice(start, start + period)))
         recorded._take_in()
