@@ -206,7 +206,9 @@ class SelfPlayCurve(Curve):
 
     @cached_property
     def has_improved(self) -> bool:
-        return self.against_random.is_above(Stretch(np.zeros(1), 0), errors=2)
+        # Random play against itself scores exactly 0, so only the policy's games add to the standard error.
+        results = self.against_random.returns
+        return len(results) > 1 and bool(results.mean() > 2 * results.std(ddof=1) / math.sqrt(len(results)))
 
     def describe_progress(self) -> str:
         return (

@@ -11,7 +11,7 @@ import coachlite
 from coachlite.cli.common import overrides_from
 from coachlite.environments.spaces.actions import Actions
 from coachlite.experiments.diagnosis.findings import CHECKS, diagnosis_of
-from coachlite.experiments.diagnosis.record import Episodes, Record, Stretch
+from coachlite.experiments.diagnosis.record import Episodes, Record, SelfPlayCurve, Stretch
 from coachlite.experiments.results.curves import Series
 from coachlite.runs.results import Evaluation, Summary, Verdict
 from coachlite.training.evidence import Counts, Excerpts
@@ -343,3 +343,12 @@ def test_fine_tuning_is_held_against_the_policy_that_it_began_with():
     # A few episodes are so bad that the mean's standard error is as large as the fall.
     wild = np.where(EPISODE < 20, LUCK - 78, np.where(EPISODE % 20 == 0, -1e6, -9000))
     assert kinds(returns=wild, summary={"init_from": "clone"}) == ["worse_than_start"]
+
+
+@pytest.mark.parametrize(
+    ("wins", "losses", "has_improved"),
+    [(174, 24, True), (120, 80, True), (200, 0, True), (105, 95, False), (0, 0, False), (24, 174, False)],
+)
+def test_self_play_has_improved_if_it_clearly_beats_random_play(wins, losses, has_improved):
+    results = np.repeat([1.0, 0.0, -1.0], [wins, 200 - wins - losses, losses])
+    assert SelfPlayCurve(np.arange(1), [], Stretch(results, 0)).has_improved is has_improved
