@@ -11,6 +11,7 @@ from coachlite.config.settings import (
     Keywords,
     NonNegative,
     Number,
+    ObjectSettings,
     PositiveCount,
     ReferenceOrObject,
     Settings,
@@ -71,18 +72,13 @@ def with_defaults(**defaults: Any) -> BeforeValidator:
     return BeforeValidator(lambda given: defaults | given if isinstance(given, dict) else given)
 
 
-class WrapperSettings(Settings):
+class WrapperSettings(ObjectSettings):
     """A Gymnasium wrapper. `module:Class` alone stands for `{type: module:Class}`."""
 
     type: ReferenceOrObject
     """The wrapper's class, as `module:Class`. It is called with the environment as its first argument."""
     kwargs: Keywords = {}
     """The wrapper's other arguments."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name_alone(cls, value: Any) -> Any:
-        return {"type": value} if isinstance(value, str) else value
 
     def __str__(self) -> str:
         arguments = ", ".join(f"{key}={value!r}" for key, value in self.kwargs.items())

@@ -17,6 +17,7 @@ from coachlite.config.settings import (
     Fraction,
     Keywords,
     Number,
+    ObjectSettings,
     OneOrMany,
     Positive,
     PositiveCount,
@@ -214,18 +215,13 @@ class ComputeSettings(Settings):
     """The number of threads that TensorFlow uses. By default one, or up to four for large updates."""
 
 
-class CallbackSettings(Settings):
+class CallbackSettings(ObjectSettings):
     """An object that is notified of the run's events. `module:Class` is short for `{type: module:Class}`."""
 
     type: ReferenceOrObject
     """The class, as `module:Class`."""
     kwargs: Keywords = {}
     """The arguments for the class."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_reference(cls, value: Any) -> Any:
-        return {"type": value} if isinstance(value, str) else value
 
 
 class ExpectSettings(Settings):

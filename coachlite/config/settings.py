@@ -38,6 +38,15 @@ class Settings(pydantic.BaseModel):
     )
 
 
+class ObjectSettings(Settings):
+    """The base of settings that name a class in `type`. The class's name alone stands for `{type: name}`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name_alone(cls, value: Any) -> Any:
+        return {"type": value} if isinstance(value, str) else value
+
+
 class TypedSettings(Settings):
     type: str
     """A name from `coachlite list`, in any letter case."""
